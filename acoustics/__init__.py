@@ -1,0 +1,9 @@
+"""The shared words: layouts, zones, grids and audio files. Importing them does not import torch."""
+
+from .audio import SAMPLE_RATE
+from .errors import InputError
+from .grid import Grid
+from .layout import SPEED_OF_SOUND, Layout
+from .zones import Zone
+
+__all__ = ["SAMPLE_RATE", "SPEED_OF_SOUND", "Grid", "InputError", "Layout", "Zone"]

@@ -1,0 +1,98 @@
+"""Audio arrays and single audio files. Audio is float32, [channel, sample]."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+import soxr
+
+from .errors import InputError, require
+from .files import replacing
+
+SAMPLE_RATE = 16000
+MIN_RATE, MAX_RATE = 4000, 384000
+SUFFIXES = {".wav", ".flac", ".ogg", ".opus", ".sph", ".aif", ".aiff", ".mp3", ".w64", ".caf"}
+FRAME = 320  # 20 ms
+SPEECH_RANGE_DB = 35.0
+
+
+def is_audio(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and not path.name.startswith(".") and path.is_file()
+
+
+def open_audio(path: Path) -> soundfile.SoundFile:
+    require(path.is_file(), f"There is no file {path}.")
+    try:
+        file = soundfile.SoundFile(path)
+    except (soundfile.SoundFileError, TypeError):
+        raise InputError(f"{path} is not an audio file, or is damaged.") from None
+    # libsndfile reads what is left of a cut file, and says so only in its log. Recorders that
+    # write to a pipe cannot know the length, and put a huge one in the header.
+    short = re.search(r"(?:data|SSND) *: (\d+) \(should be (\d+)\)", file.extra_info)
+    cut = short and int(short[2]) < int(short[1]) < 0x7FFF0000
+    if cut or re.search(r"(?i)last page lacks|without an end-of-stream", file.extra_info):
+        file.close()
+        raise InputError(f"{path} is truncated: it ends before its header says it should.")
+    return file
+
+
+def read_frames(file: soundfile.SoundFile, frames: int) -> np.ndarray:
+    try:
+        audio = file.read(frames, dtype="float32", always_2d=True).T
+    except soundfile.SoundFileError:
+        raise InputError(f"{file.name} is truncated or damaged.") from None
+    require(np.isfinite(audio).all(), f"{file.name} has NaN or infinite samples.")
+    return audio
+
+
+def write_audio(path: Path, audio: np.ndarray, rate: int = SAMPLE_RATE) -> None:
+    """Writes float samples, which cannot clip."""
+    with replacing(path) as partial:
+        soundfile.write(partial, audio.T, rate, subtype="FLOAT")
+
+
+def resample(audio: np.ndarray, rate: float, new_rate: float = SAMPLE_RATE) -> np.ndarray:
+    return audio if rate == new_rate else soxr.resample(audio.T, rate, new_rate).T
+
+
+def check_rate(rate: float) -> None:
+    require(
+        MIN_RATE <= rate <= MAX_RATE,
+        f"The sample rate is {rate:g} Hz; it must be {MIN_RATE:,} to {MAX_RATE:,} Hz.",
+    )
+
+
+def as_channels(audio: Any, channels: int) -> np.ndarray:
+    """Checks a caller's NumPy or torch [mic, sample] audio. Integers are scaled to ±1."""
+    if hasattr(audio, "detach"):
+        audio = (audio.float() if audio.is_floating_point() else audio).detach().cpu()
+    audio = np.asarray(audio)
+    require(audio.ndim == 2, f"Audio must be [mic, sample], not of shape {audio.shape}.")
+    hint = "; transpose it to [mic, sample]" if audio.shape[1] == channels else ""
+    require(
+        len(audio) == channels,
+        f"The audio has {len(audio)} channels but the layout has {channels} microphones{hint}.",
+    )
+    if audio.dtype.kind == "i":
+        audio = audio / np.float32(-np.iinfo(audio.dtype).min)
+    require(np.isfinite(audio).all(), "The audio has NaN or infinite samples.")
+    return audio.astype(np.float32, copy=False)
+
+
+def frames_of(audio: np.ndarray) -> np.ndarray:
+    """[..., sample] -> [..., frame, FRAME], without the last partial frame."""
+    count = audio.shape[-1] // FRAME
+    return audio[..., : count * FRAME].reshape(*audio.shape[:-1], count, FRAME)
+
+
+def remove_silence(signal: np.ndarray) -> np.ndarray:
+    """Drops the frames that are over 35 dB below the loudest and not next to a kept one."""
+    frames = frames_of(signal)
+    power = frames.var(axis=1)
+    loud = power > power.max(initial=0) * 10 ** (-SPEECH_RANGE_DB / 10)
+    keep = loud.copy()
+    keep[1:] |= loud[:-1]
+    keep[:-1] |= loud[1:]
+    return frames[keep].ravel()

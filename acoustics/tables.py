@@ -1,0 +1,90 @@
+"""Tables of positions, as spreadsheets save them."""
+
+import csv
+import io
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from .errors import InputError, require
+from .files import read_text
+
+UNITS = {"m": 1.0, "cm": 0.01, "mm": 0.001}
+_AXIS = re.compile(r"(?:pos(?:ition)?[ _]?)?([xyz])(?:[ _]*[(\[]?(m|cm|mm)[)\]]?)?")
+
+
+@dataclass(frozen=True)
+class Row:
+    position: list[float]  # metres: x, y and, where the table has it, z
+    fields: dict[str, str]  # the other columns, by lower-case heading
+
+
+def number(value: object, what: str) -> float:
+    """A finite number, with a decimal point or a decimal comma."""
+    try:
+        result = float(str(value).replace(",", ".").replace("−", "-"))
+    except ValueError:
+        result = math.nan
+    require(math.isfinite(result), f"{what} must be a number, not '{value}'.")
+    return result
+
+
+def _is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", cell))
+
+
+def _split(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    return [(line, cells) for line, cells in rows if any(cells) and not cells[0].startswith("#")]
+
+
+def _find_table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
+    """The headings and the numbered rows under them. Titles above the table are passed over."""
+    text = read_text(path)
+    try:
+        splits = [_split(text, delimiter) for delimiter in ";\t, "]
+    except csv.Error as error:
+        raise InputError(f"{path} is not a CSV file: {error}.") from None
+    for rows in splits:
+        for place, (_, cells) in enumerate(rows):
+            headings = [cell.casefold() for cell in cells]
+            if {"x", "y"} <= {axis[1] for axis in map(_AXIS.fullmatch, headings) if axis}:
+                return headings, rows[place + 1 :]
+    for rows in splits:
+        for place, (_, cells) in enumerate(rows):
+            names = [] if _is_number(cells[0]) else ["name"]
+            values = [cell for cell in cells[len(names) :] if cell]
+            if len(values) in (2, 3) and all(map(_is_number, values)):
+                # Headings that we cannot read may put the columns in any order.
+                if place == 0 or sum(map(bool, rows[place - 1][1])) < len(values):
+                    return [*names, *"xyz"[: len(values)]], rows[place:]
+                break
+    raise InputError(f"{path} needs a heading row with the columns x, y and, optionally, z.")
+
+
+def read_positions(path: Path) -> list[Row]:
+    headings, rows = _find_table(path)
+    axes = [(axis, place) for place, axis in enumerate(map(_AXIS.fullmatch, headings)) if axis]
+    axes.sort(key=lambda item: item[0][1])
+    require(len({axis[1] for axis, _ in axes}) == len(axes), f"{path} has an axis twice.")
+    table = []
+    for line, cells in rows:
+        where = f"{path}, line {line}"
+        require(
+            not any(cells[len(headings) :]),
+            f"{where} has more cells than the table has columns; "
+            "decimal commas need semicolons between the cells.",
+        )
+        cells = cells + [""] * len(headings)
+        position = [
+            number(cells[place], f"{where}: {axis[1]}") * UNITS[axis[2] or "m"]
+            for axis, place in axes
+        ]
+        fields = {
+            h: cell for h, cell in zip(headings, cells, strict=False) if not _AXIS.fullmatch(h)
+        }
+        table.append(Row(position, fields))
+    require(table, f"{path} has no rows under its headings.")
+    return table
