@@ -1,0 +1,142 @@
+"""The exact image method (Allen and Berkley, 1979) for a batch of different rooms.
+
+An image's offset from the microphone and its gain both factor by axis, so three short tables
+describe millions of images. A kernel adds each image to a time grid finer than the output, with
+linear interpolation, and one FFT then band-limits and decimates. A path is a (source, mic) pair.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.fft import next_fast_len
+from torch import Tensor
+
+from ..acoustics import SPEED_OF_SOUND
+from .rooms import Room
+
+SINC_TAPS = 128  # of the interpolating filter, in output samples
+HIGH_PASS_HZ = 100.0
+# Fine-grid values in work at once: a CPU wants them in its cache, a GPU wants large launches.
+CPU_CHUNK, DEVICE_CHUNK = 2**20, 2**28
+
+
+class Images(NamedTuple):
+    """Distances are in steps of the fine grid. Along each axis the nearest image comes first."""
+
+    squares: Tensor  # [path, axis, image]: the squared offset
+    gains: Tensor  # [path, axis, image]
+    leans: Tensor  # [path, axis, image]: the offset times the source's mirrored aim
+    omni: Tensor  # [path]: the part of the source's gain that is the same in all directions
+    reach: Tensor  # [path]: images from here on are left out
+
+
+Kernel = Callable[[Images, int], Tensor]  # -> [path, fine sample]
+
+
+def _kernel(backend: str, device: torch.device) -> Kernel:
+    if backend == "numba" or (backend == "auto" and device.type == "cpu"):
+        from .kernel_numba import add_images
+    else:
+        from .kernel_torch import add_images
+    return add_images
+
+
+def to_device(values: object, device: torch.device, dtype: torch.dtype = torch.float32) -> Tensor:
+    return torch.as_tensor(np.asarray(values), dtype=dtype).to(device, non_blocking=True)
+
+
+def _paths(room: Room, sample_rate: float) -> np.ndarray:
+    """[path, 6, axis]: size, source, mic, aim and both walls' reflection; then the length."""
+    aim = np.zeros_like(room.sources) if room.aim is None else room.aim
+    length = np.full(3, round(room.seconds * sample_rate))
+    rows = [room.size, room.sources[:, None], room.mics, aim[:, None], *room.reflection.T, length]
+    return np.stack(np.broadcast_arrays(*rows), axis=2).reshape(-1, len(rows), 3)
+
+
+def _images(paths: Tensor, count: int, steps_per_metre: float, oversample: int) -> Images:
+    size, source, mic, aim, near, far, length = paths[..., None].unbind(1)
+    # Image k lies in the k-th copy of the room. It has met |k| walls, and is mirrored if k is odd.
+    k = torch.arange(-count, count + 1, device=paths.device)
+    odd = k % 2
+    offsets = ((k + odd) * size + (1 - 2 * odd) * source - mic) * steps_per_metre
+    far_hits = (k + odd).abs() // 2
+    gains = near ** (k.abs() - far_hits) * far**far_hits
+    gains[:, 0] *= steps_per_metre / (4 * math.pi)
+    squares, order = offsets.square().sort(dim=-1, stable=True)
+    leans = (2 * odd - 1) * offsets * aim
+    omni = 1 - aim.norm(dim=1)[:, 0]
+    # Gains too small to matter would become denormal numbers, which are slow.
+    gains = gains.gather(-1, order).clamp(min=1e-10)
+    return Images(squares, gains, leans.gather(-1, order), omni, length[:, 0, 0] * oversample)
+
+
+def high_pass_response(cycles: np.ndarray, sample_rate: float) -> np.ndarray:
+    """Allen and Berkley's filter, at frequencies in cycles per sample."""
+    corner = 2 * math.pi * HIGH_PASS_HZ / sample_rate
+    radius, delay = math.exp(-corner), np.exp(-2j * math.pi * cycles)
+    poles = 1 - 2 * radius * math.cos(corner) * delay + (radius * delay) ** 2
+    return (1 - delay) * (1 - radius * delay) / poles
+
+
+@lru_cache(maxsize=64)
+def _decimator(
+    size: int, oversample: int, sample_rate: float, high_pass: bool, device: torch.device
+) -> Tensor:
+    """A Hann-windowed sinc's spectrum, with the droop of linear interpolation undone.
+
+    It reaches a little past the output's Nyquist frequency.
+    """
+    fine = size * oversample
+    times = np.fft.fftfreq(fine, 1 / size)
+    window = np.cos(math.pi * times / SINC_TAPS) ** 2 * (np.abs(times) < SINC_TAPS / 2)
+    bins = size // 2 + 4 * size // SINC_TAPS + 1
+    cycles = np.arange(bins) / size
+    response = np.fft.rfft(np.sinc(times) * window)[:bins] / oversample
+    response /= np.sinc(cycles / oversample) ** 2
+    if high_pass:
+        response *= high_pass_response(cycles, sample_rate)
+    return to_device(response, device, torch.complex64)
+
+
+def fft_size(samples: int) -> int:
+    """A fast length from a short list, so that plans and filters are reused."""
+    return 512 * next_fast_len(-(-samples // 512), real=True)
+
+
+def image_responses(
+    rooms: Sequence[Room],
+    sample_rate: float,
+    device: torch.device,
+    backend: str,
+    oversample: int,
+    high_pass: bool,
+) -> Tensor:
+    """[path, sample]: room by room, source by source, zero after each room's own length."""
+    add_images = _kernel(backend, device)
+    described = np.concatenate([_paths(room, sample_rate) for room in rooms])
+    paths, lengths = to_device(described, device), described[:, -1, 0].astype(int)
+    counts = lengths * SPEED_OF_SOUND / sample_rate / described[:, 0].min(1) + 2
+    responses = torch.zeros(len(paths), lengths.max(), device=device)
+    budget = CPU_CHUNK if device.type == "cpu" else DEVICE_CHUNK
+    threads = torch.get_num_threads()
+    chunk = threads * max(1, budget // (oversample * lengths.max() * threads))
+    steps_per_metre = oversample * sample_rate / SPEED_OF_SOUND
+    for start in range(0, len(paths), chunk):
+        part = slice(start, start + chunk)
+        length = lengths[part].max()
+        # The margin takes the filters' ringing, which would wrap round.
+        size = fft_size(length + SINC_TAPS + math.ceil(2 * sample_rate / HIGH_PASS_HZ))
+        images = _images(paths[part], int(counts[part].max()), steps_per_metre, oversample)
+        decimator = _decimator(size, oversample, sample_rate, high_pass, device)
+        fine = add_images(images, size * oversample)
+        spectrum = torch.fft.rfft(fine)[:, : len(decimator)] * decimator
+        aliases = spectrum[:, size // 2 :].flip(1).conj()
+        spectrum = spectrum[:, : size // 2 + 1]
+        spectrum[:, -aliases.shape[1] :] += aliases
+        inside = torch.arange(length, device=device) < paths[part, -1, :1]
+        responses[part, :length] = torch.fft.irfft(spectrum)[:, :length] * inside
+    return responses

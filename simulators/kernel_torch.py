@@ -1,0 +1,33 @@
+"""The innermost loop in plain torch, for any device."""
+
+import torch
+from torch import Tensor
+
+from .images import Images
+
+IMAGES_AT_ONCE = 2**24
+# Integer sums do not depend on their order, so a GPU gives the same response every time.
+FIXED_POINT = 2.0**44
+
+
+def add_images(images: Images, samples: int) -> Tensor:
+    out = torch.zeros(len(images.reach), samples, dtype=torch.int64, device=images.reach.device)
+    # Rooms are seldom cubes: drop the images that are out of every path's reach along each axis.
+    counts = (images.squares < images.reach[:, None, None] ** 2).sum(2).amax(0).tolist()
+    x, y, z = (torch.stack(images[:3])[:, :, axis, :count] for axis, count in enumerate(counts))
+    chunk = max(1, IMAGES_AT_ONCE // max(1, counts[1] * counts[2]))
+    for start in range(0, len(out), chunk):
+        part = slice(start, start + chunk)
+        rows, columns = y[:, part, :, None], z[:, part, None, :]
+        squares, _, leans = (rows + columns).flatten(2)
+        gains = (rows[1] * columns[1]).flatten(1) * FIXED_POINT
+        omni, reach = images.omni[part, None], images.reach[part, None]
+        for square, gain, lean in x[:, part, :, None].unbind(2):
+            distance = (square + squares).sqrt()
+            weight = gain * gains / distance * (omni + (lean + leans) / distance)
+            weight *= distance < reach
+            late = weight * distance.frac()
+            step = distance.long() % (samples - 1)
+            out[part].scatter_add_(1, step, (weight - late).long())
+            out[part].scatter_add_(1, step + 1, late.long())
+    return out.float() / FIXED_POINT
