@@ -1,0 +1,5 @@
+"""pair-map: our own small localizer."""
+
+from .model import PairMap
+
+__all__ = ["PairMap"]

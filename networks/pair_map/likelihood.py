@@ -1,0 +1,153 @@
+"""The likelihood of a position given each node's arrival time and distance, and sums over it."""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..locating import Nodes, box_points
+
+ZOOMS, ZOOM_GRID, ZOOM_DEVIATIONS = 3, (14, 14, 7), 3.5
+PROPOSAL_SCALES = (0.004, 0.015, 0.05, 0.15, 0.5)
+PROPOSALS = 64  # at each scale, round each centre
+
+
+class Distances(NamedTuple):
+    """What each node's sound says of its distance. All share one unknown factor."""
+
+    log_metres: Tensor  # [batch, node, 1]
+    log_variance: Tensor  # [batch, node, 1]
+    shared_weight: Tensor  # [batch, 1, 1]: the inverse variance of the log of that factor
+
+    def score(self, metres: Tensor) -> Tensor:
+        """metres [batch, node, point] -> the log-likelihood, [batch, point]."""
+        weights = (-self.log_variance).exp()
+        misses = (metres + 0.1).log() - self.log_metres
+        total = weights.sum(1, keepdim=True) + self.shared_weight
+        shared = (weights * misses).sum(1, keepdim=True) / total
+        squares = weights * (misses - shared).square()
+        heavy_tailed = 8 * (squares / 8).log1p() + self.log_variance
+        common = self.shared_weight * shared.square() + (total / self.shared_weight).log()
+        return -0.5 * (heavy_tailed.sum(1) + common[:, 0])
+
+
+class Arrivals(NamedTuple):
+    """When each node heard the direct sound. The moment of speaking is unknown."""
+
+    metres: Tensor  # [batch, node, 1]
+    variance: Tensor  # [batch, node, 1]: beyond what the node's position error explains
+    # [batch, node, 2]: of the squared and the fourth power. Position errors are bounded, so their
+    # likelihood is flatter in the middle and steeper at the edges than a Gaussian's.
+    shape: Tensor
+
+    def misfit(self, metres: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        """Each node's squared miss in deviations, and its weight: both [batch, node, point]."""
+        weights = (variance + self.variance).reciprocal()
+        misses = self.metres - metres
+        start = (weights * misses).sum(1, keepdim=True) / weights.sum(1, keepdim=True)
+        return weights * (misses - start).square(), weights
+
+    def score(self, metres: Tensor, variance: Tensor) -> Tensor:
+        squares, weights = self.misfit(metres, variance)
+        penalty = squares * (self.shape[..., :1] + self.shape[..., 1:] * squares)
+        return -0.5 * ((12 * (penalty / 12).log1p() - weights.log()).sum(1) + weights.sum(1).log())
+
+
+def ranges(nodes: Nodes, points: Tensor, step: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The mean and variance of each node's distance, [batch, node, point].
+
+    A point that stands for a grid cell of size `step` adds that cell's variance.
+    """
+    own = nodes.variance
+    spread = own if step is None else own + step.square() / 12
+    squares = (points.mT[:, None] - nodes.mics[..., None]).square()
+    square = squares.sum(2) + own.sum(1)[:, None, None] + 1e-8
+    along = (squares * spread[:, None, :, None]).sum(2)
+    variance = (along + 0.2 * spread.square().sum(1)[:, None, None]) / square
+    shortening = variance * (own.sum(1) / spread.sum(1).clamp(min=1e-12))[:, None, None]
+    return (square - shortening).clamp(min=1e-8).sqrt(), variance
+
+
+class Likelihood(NamedTuple):
+    nodes: Nodes
+    distances: Distances
+    arrivals: Arrivals | None
+
+    def score(self, points: Tensor, step: Tensor | None = None) -> Tensor:
+        metres, variance = ranges(self.nodes, points, step)
+        score = self.distances.score(metres)
+        return score if self.arrivals is None else score + self.arrivals.score(metres, variance)
+
+    def zoom(self, points: Tensor, step: Tensor, chances: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Closes in from a coarse grid. Returns the last grid's points, step and probabilities."""
+        for _ in range(ZOOMS):
+            mean = (chances[..., None] * points).sum(1)
+            deviation = (chances[..., None] * (points - mean[:, None]).square()).sum(1).sqrt()
+            reach = torch.maximum(ZOOM_DEVIATIONS * deviation, 1.2 * step)
+            low, high = (
+                (mean - reach).maximum(self.nodes.low),
+                (mean + reach).minimum(self.nodes.high),
+            )
+            points, step = box_points(low, high, ZOOM_GRID)
+            chances = self.score(points, step).softmax(1)
+        return points, step, chances
+
+    def log_density(self, truth: Tensor, peak: Tensor) -> Tensor:
+        """[batch]: at the truth, relative to a uniform density over the search box.
+
+        The normalizing sum is importance-sampled, at several scales round the truth and the peak.
+        """
+        low, high = self.nodes.low[:, None], self.nodes.high[:, None]
+        size = (high - low).clamp(min=1e-3)
+        normal, uniform = _draws(truth.device)
+        # [batch, scale, 3]. Heights are known less sharply than the other two axes.
+        scales = torch.minimum(
+            torch.outer(*map(truth.new_tensor, (PROPOSAL_SCALES, (1, 1, 2)))), size
+        )
+        centres = torch.stack([truth.clamp(low[:, 0], high[:, 0]), peak], dim=1)
+        near = centres[:, :, None, None] + scales[:, None, :, None] * normal
+        points = torch.cat([centres[:, :1], near.flatten(1, 3), low + size * uniform], dim=1)
+        offsets = (points[:, :, None] - centres[:, None])[:, :, :, None] / scales[:, None, None]
+        volumes = (scales / size * math.sqrt(2 * math.pi)).prod(-1)[:, None, None]
+        bumps = (-0.5 * offsets.square().sum(-1)).clamp(min=-50).exp() / volumes
+        density = PROPOSALS * bumps.sum((2, 3)) + len(uniform)
+        inside = ((points >= low) & (points <= low + size)).all(-1)
+        scores = self.score(points)
+        return scores[:, 0] - (scores - density.log()).where(inside, -torch.inf).logsumexp(1)
+
+
+@cache
+def _draws(device: torch.device) -> tuple[Tensor, Tensor]:
+    """Evenly spread and always the same, so that training has no randomness but its scenes."""
+    with torch.inference_mode(False):
+        unit = torch.quasirandom.SobolEngine(3, scramble=True, seed=0).draw(1024).to(device)
+        count = 2 * len(PROPOSAL_SCALES) * PROPOSALS
+        normal = torch.special.ndtri(unit[:count].clamp(1e-4, 1 - 1e-4))
+        return normal.view(2, -1, PROPOSALS, 3), unit[-4 * PROPOSALS :]
+
+
+def median_and_radius(points: Tensor, chances: Tensor, blurs: Tensor) -> tuple[Tensor, Tensor]:
+    """The point with the least expected distance, and the radius that holds 90 % round it.
+
+    points [batch, point, 2]; chances and each point's own size `blurs` [batch, point].
+    """
+    densest = (chances / blurs.square()).argmax(1)
+    starts = [(chances[..., None] * points).sum(1), points[torch.arange(len(points)), densest]]
+    guesses = torch.stack(starts, dim=1)
+
+    def spans() -> Tensor:
+        return (
+            (points[:, None] - guesses[:, :, None]).square().sum(-1) + blurs[:, None].square()
+        ).sqrt()
+
+    for _ in range(8):  # Weiszfeld's iteration
+        pulls = chances[:, None] / spans()
+        guesses = pulls @ points / pulls.sum(-1, keepdim=True)
+    better = (chances[:, None] * spans()).sum(-1).argmin(1)[:, None, None]
+    ordered, order = spans().take_along_dim(better, 1)[:, 0].sort()
+    last = (chances.gather(1, order).cumsum(1) < 0.9).sum(1, keepdim=True)
+    return guesses.take_along_dim(better, 1)[:, 0], ordered.gather(
+        1, last.clamp(max=order.shape[1] - 1)
+    )[:, 0]
