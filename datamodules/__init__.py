@@ -1,0 +1,1 @@
+"""Speech corpora, scene samplers and the LightningDataModules that render them."""

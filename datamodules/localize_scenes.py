@@ -1,0 +1,238 @@
+"""Localization scenes: one talker, and nodes scattered round a room.
+
+Everything about a node is drawn for the most nodes there can be, and then cut. So a scene with
+fewer nodes is the same scene with its last nodes left out, as in the paper's Table III.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..acoustics import SAMPLE_RATE, SPEED_OF_SOUND, Grid, Layout
+from ..acoustics.layout import MAX_MICS
+from ..networks.locating import DOUBTS, MIN_NODES, Nodes
+from ..simulators import diffuse_noise
+from ..simulators.images import to_device
+from .localize_settings import LocalizeData
+from .microphones import Microphones
+from .scenes import Scene, Scenes, rms
+from .settings import draw, draw_count, ends
+from .sounds import noise_clip
+
+NEAREST_NODE = 0.05
+EDGE = 0.01  # keeps points off the walls
+
+
+@dataclass
+class LocalizeScene(Scene):
+    talker: np.ndarray
+    cells: int
+    starts: np.ndarray  # [node]: the sample at which each node's recording begins
+    samples: int
+    snr_against_source: bool
+    point_snr_db: float
+    mismatch: int
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return (*super().shape, self.samples)
+
+
+@dataclass
+class LocalizeBatch:
+    audio: Tensor
+    nodes: Nodes
+    talker: Tensor
+    arrivals: Tensor
+    mismatch: Tensor
+    scenes: Sequence[Any]
+
+    @classmethod
+    def of(cls, audio: Tensor, scenes: Sequence[Any], arrivals: np.ndarray) -> "LocalizeBatch":
+        device = audio.device
+        return cls(
+            audio,
+            Nodes.from_layouts([scene.layout for scene in scenes], device),
+            to_device([scene.talker for scene in scenes], device),
+            to_device(arrivals, device),
+            to_device([scene.mismatch for scene in scenes], device, torch.int64),
+            scenes,
+        )
+
+    def first_nodes(self, count: int) -> "LocalizeBatch":
+        scenes = [
+            dataclasses.replace(scene, layout=scene.layout.subset(slice(count)))
+            for scene in self.scenes
+        ]
+        nodes = Nodes.from_layouts([scene.layout for scene in scenes], self.audio.device)
+        audio, arrivals = self.audio[:, :count], self.arrivals[:, :count]
+        return dataclasses.replace(self, audio=audio, nodes=nodes, arrivals=arrivals, scenes=scenes)
+
+
+def _heights(span: Any, size: np.ndarray) -> tuple[float, float]:
+    low, high = np.clip(ends(span), EDGE, size[2] - EDGE).tolist()
+    return low, high
+
+
+def _anywhere(
+    rng: np.random.Generator, config: LocalizeData, size: np.ndarray, heights: Any
+) -> np.ndarray:
+    low, high = _heights(heights, size)
+    margin = max(config.wall_margin, EDGE)
+    return rng.uniform([margin, margin, low], [*size[:2] - margin, high], (MAX_MICS, 3))
+
+
+def _in_cells(
+    rng: np.random.Generator, grid: Grid, cells: np.ndarray, heights: tuple[float, float]
+) -> np.ndarray:
+    plan = grid.centre(cells) + 0.999 * grid.cell_size * rng.uniform(-0.5, 0.5, (len(cells), 2))
+    return np.column_stack([plan, rng.uniform(*heights, len(cells))])
+
+
+def _place_nodes(
+    rng: np.random.Generator, config: LocalizeData, grid: Grid
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """True positions, the positions that models are told, and how far off those may be."""
+    size = grid.high
+    if config.in_cells:
+        heights, cells = (
+            _heights(config.node_height, size),
+            rng.permutation(grid.cells**2)[:MAX_MICS],
+        )
+        told = np.column_stack([grid.centre(cells), np.full(len(cells), np.mean(heights))])
+        return (
+            _in_cells(rng, grid, cells, heights),
+            told,
+            np.append(grid.cell_size, np.ptp(heights)) / 2,
+        )
+    true = _anywhere(rng, config, size, config.node_height)
+    if rng.random() < config.clustered:
+        kept = np.append(rng.uniform(0.15, 0.8, 2), rng.choice([0.0, 1.0]))
+        true = true[0] + (true - true[0]) * kept
+    low, high = ends(config.position_error)
+    error = np.full(
+        3, (low + 0.003) * ((high + 0.003) / (low + 0.003)) ** rng.random() - 0.003
+    ).clip(0)
+    if low == high:
+        return true, (true + error * rng.uniform(-1, 1, true.shape)).clip(0, size), error
+    # People often know heights less well, and often state a looser bound than they need.
+    error[2] = rng.choice([error[2], rng.uniform(error[2], max(error[2], 0.75))], p=[0.8, 0.2])
+    used = min(1.0, rng.uniform(0, 3))
+    return true, (true + used * error * rng.uniform(-1, 1, true.shape)).clip(0, size), error
+
+
+class LocalizeScenes(Scenes):
+    def describe(
+        self, index: int, config: LocalizeData, rng: np.random.Generator, run: np.random.Generator
+    ) -> LocalizeScene:
+        placing, hardware, walls, voices = rng.spawn(4)
+        count = draw_count(run, (self.training and config.train_nodes) or config.nodes)
+        grid, talker = self._room_and_talker(index, config, rng)
+        size = grid.high
+        true, told, error = _place_nodes(placing, config, grid)
+        sources = np.array([talker, _anywhere(placing, config, size, [0, size[2]])[0]])
+        noisy = rng.random() < config.point_noise
+        sources, true, told = sources[: 1 + noisy], true[:count], told[:count]
+        for source in sources:
+            touching = np.linalg.norm(true - source, axis=1) < NEAREST_NODE
+            true[touching, 2] = source[2] + NEAREST_NODE * (1 if source[2] < size[2] / 2 else -1)
+        room, t60 = self.build_room(walls, config, size, sources, true)
+
+        synchronized = ends(config.clock_ms)[1] == 0
+        offsets = draw(hardware, config.clock_ms) * hardware.uniform(-1, 1, MAX_MICS)
+        mismatch = 1 + rng.integers(len(DOUBTS)) if rng.random() < config.mismatched else 0
+        if mismatch == 1 + DOUBTS.index("clocks") and synchronized:
+            offsets = 100 ** hardware.uniform(0.25, 1) * hardware.uniform(-1, 1, MAX_MICS)
+        elif mismatch:
+            mismatch = 1 + DOUBTS.index("order")
+            moved = hardware.permutation(count)[
+                : max(MIN_NODES, int(count * hardware.uniform(0.5, 2)))
+            ]
+            told[moved] = told[np.roll(moved, 1)]
+        # With clock offsets the sound starts early, so that every node hears it throughout.
+        lead = round(ends(config.clock_ms)[1] * SAMPLE_RATE / 1000)
+        starts = (lead + offsets[:count] * SAMPLE_RATE / 1000).round().astype(int)
+        samples = self.samples(config)
+
+        has_room, has_height = rng.random(2) >= config.unmeasured
+        heights = _heights(config.talker_height, size) if has_height else None
+        speed = SPEED_OF_SOUND * (1 + config.speed_error * rng.triangular(-1, 0, 1))
+        layout = Layout(told, size if has_room else None, error, heights, synchronized, speed)
+        low, high = layout.search_box()
+        if ((talker < low) | (talker > high)).any():
+            heights = _heights(config.talker_height, size)
+            layout = dataclasses.replace(layout, room=size, source_height=heights)
+        return LocalizeScene(
+            index, layout, room, t60, self._sounds(voices, config, samples + 2 * lead, noisy),
+            _microphones(rng, config, count), draw(walls, config.snr_db), talker, config.cells,
+            starts, samples, config.snr_against == "source", draw(walls, config.point_snr_db), mismatch,
+        )  # fmt: skip
+
+    def _room_and_talker(
+        self, index: int, config: LocalizeData, rng: np.random.Generator
+    ) -> tuple[Grid, np.ndarray]:
+        rooms = config.train_rooms if self.training else config.test_rooms
+        size = np.array(rooms[index % len(rooms)], float) if rooms else config.draw_room(rng)
+        grid = Grid(np.zeros(3), size, config.cells)
+        if not config.in_cells:
+            return grid, _anywhere(rng, config, size, config.talker_height)[0]
+        turn, room = divmod(index, len(rooms) or 1)
+        # Shuffled, so that the first few scenes are already spread over the room.
+        order = np.random.default_rng([self.seed, room]).permutation(grid.cells**2)
+        cell = order[[turn % len(order)]]
+        return grid, _in_cells(rng, grid, cell, _heights(config.talker_height, size))[0]
+
+    def _sounds(
+        self, rng: np.random.Generator, config: LocalizeData, samples: int, noisy: bool
+    ) -> np.ndarray:
+        if rng.random() < config.other_sounds:
+            folder = config.noise if rng.random() < 0.7 else None
+            sounds = [noise_clip(rng, folder, self.split, samples)]
+        else:
+            sounds = [self.speech.clips(rng, self.split, 1, samples)[0]]
+            if rng.random() < config.brief:
+                end = int(samples * rng.uniform(0.15, 0.8))
+                sounds[0] *= ((end - np.arange(samples)) / 160).clip(0, 1)
+        if noisy:
+            sounds.append(noise_clip(rng, config.noise, self.split, samples))
+        return np.array(sounds)
+
+    def render(self, scenes: Sequence[LocalizeScene], device: torch.device) -> LocalizeBatch:
+        wets = self.reverberate(scenes, device)
+        mics = np.array([scene.room.mics for scene in scenes])
+        seeds = to_device([scene.microphones.seeds for scene in scenes], device, torch.int64)
+        fields = diffuse_noise(to_device(mics, device), seeds, wets[0].shape[-1])
+        recordings = []
+        for scene, wet, noise in zip(scenes, wets, fields, strict=True):
+            # Measured at the nodes that every subset has.
+            levels = rms(wet[:, :MIN_NODES].flatten(1))
+            level = 1.0 if scene.snr_against_source else levels[0]
+            audio = torch.add(wet[0], noise * (level * 10 ** (-scene.snr_db / 20)))
+            if len(wet) > 1:
+                audio += wet[1] * (levels[0] / levels[1] * 10 ** (-scene.point_snr_db / 20))
+            if scene.starts.any() or audio.shape[-1] != scene.samples:
+                places = to_device(scene.starts, device, torch.int64)[:, None]
+                audio = audio.gather(
+                    1, (places + torch.arange(scene.samples, device=device)) % audio.shape[-1]
+                )
+            microphones = scene.microphones
+            recordings.append(
+                microphones.record(microphones.limit_band(microphones.respond(audio)))
+            )
+        distances = np.linalg.norm(mics - [scene.talker[None] for scene in scenes], axis=-1)
+        return LocalizeBatch.of(torch.stack(recordings), scenes, distances)
+
+
+def _microphones(rng: np.random.Generator, config: LocalizeData, count: int) -> Microphones:
+    microphones = Microphones.draw(rng, config, count)
+    if rng.random() < config.faulty:
+        inverted, dead, hissing = rng.random((3, MAX_MICS))[:, :count] < [[0.2], [0.05], [0.05]]
+        broken = (dead | hissing) & (np.arange(count) >= MIN_NODES)
+        microphones.gains = microphones.gains * np.where(inverted, -1, 1) * ~broken
+        microphones.hiss = broken * hissing * 10 ** rng.uniform(-3, 0.5)
+    return microphones

@@ -1,0 +1,77 @@
+"""The settings of localization scenes."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..acoustics.errors import require
+from ..acoustics.layout import MAX_MICS, MAX_ROOM_SIDE
+from ..networks.locating import MIN_NODES
+from .settings import DataConfig, Span, ends, span
+
+
+@dataclass
+class LocalizeData(DataConfig):
+    manifest: str | None = None  # a CSV of real recordings, in place of simulated scenes
+    nodes: Span = 30
+    train_nodes: Span = None  # unset: as `nodes`
+    cells: int = 15  # along each side of the room
+    # Rooms as [x, y, z], taken in turn, with the talker in each cell in turn. Empty: random rooms.
+    train_rooms: list[Any] = field(default_factory=list)
+    test_rooms: list[Any] = field(default_factory=list)
+    # True: nodes lie in distinct cells, and models are told only the cell.
+    # False: they lie anywhere, and models are told their positions to within `position_error`.
+    in_cells: bool = False
+    position_error: Span = 0.0
+    wall_margin: float = 0.3
+    node_height: Span = span(1.0, 2.0)
+    talker_height: Span = span(1.0, 2.0)
+    snr_against: str = "received"  # or "source": the dry speech, before the 1/(4πd) loss
+    clock_ms: Span = 0.0  # each node's clock is off by up to this
+    speed_error: float = 0.0  # the layout's speed of sound is off by up to this fraction
+
+    # Shares of the scenes:
+    clustered: float = 0.0  # the nodes cover only part of the room, often at one height
+    unmeasured: float = 0.0  # the layout gives no room, or no talker height
+    faulty: float = 0.0  # some channels are inverted, dead, or only hiss
+    other_sounds: float = 0.0  # the source is not speech
+    brief: float = 0.0  # the source sounds for only part of the clip
+    mismatched: float = 0.0  # channels are shuffled, or clocks are off, and the layout is silent
+
+    def __post_init__(self) -> None:
+        for room in (*self.train_rooms, *self.test_rooms):
+            numbers = isinstance(room, list) and all(type(side) in (int, float) for side in room)
+            require(numbers and len(room) == 3, f"A room must be [x, y, z] in metres, not {room}.")
+        super().__post_init__()
+        require(self.manifest != "", "This config needs data.manifest=FILE, a CSV of recordings.")
+        self.check("nodes", "train_nodes", within=(MIN_NODES, MAX_MICS), whole=True)
+        self.check("cells", within=(1, 64))
+        self.check("position_error", within=(0, 2))
+        self.check("speed_error", within=(0, 0.1))
+        self.check("clock_ms", within=(0, 1000))
+        shares = ("clustered", "unmeasured", "faulty", "other_sounds", "brief", "mismatched")
+        self.check(*shares, within=(0, 1))
+        sizes = np.array(self.extreme_rooms())
+        self.check("wall_margin", within=(0, 0.45 * sizes[:, :2].min()))
+        self.check("node_height", "talker_height", within=(0, MAX_ROOM_SIDE))
+        highest = max(ends(self.node_height)[1], ends(self.talker_height)[1])
+        require(highest <= sizes[:, 2].max(), f"A height of {highest:g} m is above the ceiling.")
+        against = self.snr_against in ("received", "source")
+        require(against, "data.snr_against must be received or source.")
+        most = max(ends(self.nodes)[1], ends(self.train_nodes or 0)[1])
+        require(
+            not self.in_cells or most <= self.cells**2,
+            f"{most} nodes do not fit in distinct cells of a {self.cells} × {self.cells} grid.",
+        )
+
+    def extreme_rooms(self) -> list[np.ndarray]:
+        listed = [np.array(room, float) for room in (*self.train_rooms, *self.test_rooms)]
+        return listed + ([] if self.train_rooms and self.test_rooms else super().extreme_rooms())
+
+    @property
+    def speech_name(self) -> str:
+        return "recorded" if self.manifest else super().speech_name
+
+    def network_sizes(self) -> dict[str, int | None]:
+        return {"cells": self.cells}

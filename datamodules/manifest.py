@@ -1,0 +1,127 @@
+"""Real recordings with known talker positions, in place of simulated scenes."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..acoustics import InputError, Layout
+from ..acoustics.errors import require, unknown
+from ..acoustics.files import beside
+from ..acoustics.recording import Recording
+from ..acoustics.tables import Row, read_positions
+from ..inference.localizer import main_clips, scan
+from ..simulators.images import to_device
+from .corpus import SPLITS
+from .localize_scenes import LocalizeBatch
+from .localize_settings import LocalizeData
+from .settings import draw_count
+
+RECORDING_HEADINGS = ("recording", "file", "path", "audio")
+SPLIT_NAMES = {"train": "train", "valid": "valid", "val": "valid", "dev": "valid", "test": "test"}
+HELD_OUT = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    path: Path
+    layout: Layout
+    talker: tuple[float, ...]
+    split: str | None
+
+
+@dataclass
+class RecordedScene:
+    index: int
+    layout: Layout
+    audio: np.ndarray
+    talker: np.ndarray  # its height is NaN if the manifest has none
+    cells: int
+    mismatch: int = 0
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return (*self.audio.shape, self.layout.synchronized)
+
+
+def _entry(manifest: Path, row: Row, layouts: dict[Path, Layout]) -> Entry:
+    name = next((row.fields[key] for key in RECORDING_HEADINGS if row.fields.get(key)), None)
+    require(name, f"Every row of {manifest} needs a 'recording'.")
+    file = beside(manifest, row.fields.get("layout") or "layout.yaml")
+    if file not in layouts:
+        layouts[file] = Layout.from_file(file)
+    path, layout = beside(manifest, name), layouts[file]
+    Recording.open(path, layout, quiet=True)
+    low, high = layout.search_box()
+    inside = (low[:2] <= row.position[:2]).all() and (row.position[:2] <= high[:2]).all()
+    require(inside, f"The talker of {name} at {row.position} is outside its layout's room.")
+    split = row.fields.get("split", "").casefold()
+    if split and split not in SPLIT_NAMES:
+        raise unknown("split", split, SPLITS)
+    return Entry(path, layout, (*row.position, np.nan)[:3], SPLIT_NAMES.get(split))
+
+
+def read_manifest(manifest: Path, training: bool) -> dict[str, list[Entry]]:
+    """Without a split column, evaluation scores every row, and training holds some positions out."""
+    layouts: dict[Path, Layout] = {}
+    entries = [_entry(manifest, row, layouts) for row in read_positions(manifest)]
+    splits = {split: [entry for entry in entries if entry.split == split] for split in SPLITS}
+    if any(splits.values()):
+        require(all(entry.split for entry in entries), f"Give every row of {manifest} a split.")
+    elif training:
+        places = sorted(
+            {entry.talker[:2] for entry in entries}, key=lambda p: zlib.crc32(repr(p).encode())
+        )
+        require(len(places) > 1, f"To train on {manifest}, it needs at least two talker positions.")
+        held = set(places[: max(1, round(HELD_OUT * len(places)))])
+        for entry in entries:
+            splits["test" if entry.talker[:2] in held else "train"].append(entry)
+    else:
+        splits["test"] = entries
+    splits["valid"] = splits["valid"] or splits["test"]
+    splits["test"] = splits["test"] or splits["valid"]
+    require(splits["test"], f"{manifest} has no valid or test rows to score.")
+    require(splits["train"] or not training, f"{manifest} has no train rows.")
+    return splits
+
+
+@lru_cache(maxsize=128)
+def _clips(entry: Entry, most: int) -> list[np.ndarray]:
+    recording = Recording.open(entry.path, entry.layout, quiet=True)
+    try:
+        skips, power = scan(recording, entry.layout)
+    except InputError as error:
+        raise InputError(f"{entry.path}: {error}") from None
+    return [clip.copy() for clip in main_clips(recording, power, skips, most)]
+
+
+class RecordedScenes(torch.utils.data.Dataset):
+    """A scene is the clip of a recording with the most sound; training also draws among the next."""
+
+    def __init__(self, config: LocalizeData, entries: list[Entry], seed: int, split: str) -> None:
+        self.config, self.entries, self.seed, self.training = (
+            config,
+            entries,
+            seed,
+            split == "train",
+        )
+        self.count = None if self.training else len(entries)
+
+    def __getitem__(self, index: int) -> RecordedScene:
+        rng = np.random.default_rng([self.seed, self.training, index])
+        entry = self.entries[rng.integers(len(self.entries)) if self.training else index]
+        clips = _clips(entry, 4 if self.training else 1)
+        audio = clips[rng.integers(len(clips))]
+        count = draw_count(rng, (self.training and self.config.train_nodes) or self.config.nodes)
+        kept = rng.permutation(len(audio))[:count]
+        layout = entry.layout.subset(kept)
+        return RecordedScene(index, layout, audio[kept], np.array(entry.talker), self.config.cells)
+
+    def render(self, scenes: Sequence[RecordedScene], device: torch.device) -> LocalizeBatch:
+        audio = to_device([scene.audio for scene in scenes], device)
+        return LocalizeBatch.of(audio, scenes, np.full(audio.shape[:2], np.nan))

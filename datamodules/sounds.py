@@ -1,0 +1,28 @@
+"""Sounds other than speech: from a folder, or generated."""
+
+import numpy as np
+from scipy.signal import lfilter
+
+from ..acoustics import SAMPLE_RATE
+from .corpus import open_corpus
+
+
+def noise_clip(
+    rng: np.random.Generator, folder: str | None, split: str, samples: int
+) -> np.ndarray:
+    """A steady or transient sound of unit power."""
+    if folder:
+        return open_corpus(folder, is_speech=False).clips(rng, split, 1, samples)[0]
+    return generated_noise(rng, samples)
+
+
+def generated_noise(rng: np.random.Generator, samples: int) -> np.ndarray:
+    """Noise from white to rumbling, half the time in decaying knocks."""
+    sound = lfilter([1], [1, -rng.uniform(0, 0.99)], rng.standard_normal(samples))
+    if rng.random() < 0.5:
+        knocks = np.zeros(samples)
+        count = 1 + rng.poisson(2 * samples / SAMPLE_RATE)
+        knocks[rng.integers(0.8 * samples, size=count)] = rng.uniform(0.3, 1, count)
+        sound *= lfilter([1], [1, -np.exp(-1 / (rng.uniform(0.005, 0.1) * SAMPLE_RATE))], knocks)
+    sound[np.abs(sound) < 1e-12] = 0
+    return (sound / sound.std()).astype(np.float32)
