@@ -1,0 +1,99 @@
+"""Model files: safetensors weights, with JSON that says how to rebuild the network."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from ..acoustics.errors import InputError, check_version, require
+from ..acoustics.files import replacing
+from ..networks import NETWORKS, Network
+
+FORMAT_VERSION = 1
+FILE_NAME = "model.safetensors"
+WEIGHTS = Path(__file__).parent / "weights"
+TASK_NOUNS = {"localize": "localizer", "fence": "fence"}
+
+
+@dataclass
+class Model:
+    name: str  # a key of NETWORKS
+    network: Network
+    training: dict[str, Any] = field(default_factory=dict)  # its budget and data
+    layout: dict[str, Any] | None = None  # for a fence that knows only the array it was trained on
+    file: Path | None = None
+
+    def save(self, path: Path) -> None:
+        about = {
+            "format_version": FORMAT_VERSION,
+            "name": self.name,
+            "options": dataclasses.asdict(self.network.options),
+            "training": self.training,
+            "layout": self.layout,
+        }
+        weights = {
+            key: value.cpu().contiguous() for key, value in self.network.state_dict().items()
+        }
+        with replacing(path) as partial:
+            partial.write_bytes(save(weights, {"soundfence": json.dumps(about)}))
+
+    @property
+    def parameters(self) -> int:
+        return sum(weight.numel() for weight in self.network.parameters())
+
+
+def load_model(model: str | Path, task: str, changes: Mapping[str, Any] | None = None) -> Model:
+    """`model` is "default", the name of a network with no weights, a run folder or a model file."""
+    if model in NETWORKS and not NETWORKS[str(model)].learns():
+        kind = NETWORKS[str(model)]
+        loaded = Model(str(model), kind(kind.Options(**changes or {})))
+    else:
+        loaded = _read(_find(model, task), changes or {})
+    found = loaded.network.task
+    require(
+        found == task, f"{model} is a {TASK_NOUNS[found]}, but this needs a {TASK_NOUNS[task]}."
+    )
+    loaded.network.eval()
+    return loaded
+
+
+def _find(model: str | Path, task: str) -> Path:
+    path = WEIGHTS / f"{task}.safetensors" if model == "default" else Path(model).expanduser()
+    if path.is_dir():
+        require(
+            (path / FILE_NAME).is_file(),
+            f"{path} holds no {FILE_NAME}; if its training was stopped, finish it with --resume.",
+        )
+        return path / FILE_NAME
+    if not path.is_file():
+        require(model not in NETWORKS, f"{model} must be trained first; then give its run folder.")
+        ready = [name for name, kind in NETWORKS.items() if kind.task == task and not kind.learns()]
+        raise InputError(
+            f"There is no model '{model}'; give a run folder, a model file, "
+            f"or one of default, {', '.join(ready)}."
+        )
+    return path
+
+
+def _read(path: Path, changes: Mapping[str, Any]) -> Model:
+    damaged = InputError(f"{path} is not a soundfence model file, or is damaged.")
+    try:
+        with safe_open(path, "pt") as file:
+            about = json.loads(file.metadata()["soundfence"])
+            weights = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+        check_version(path, about["format_version"], FORMAT_VERSION)
+        kind = NETWORKS[about["name"]]
+        network = kind(kind.Options(**{**about["options"], **changes}))
+    except (SafetensorError, KeyError, TypeError, json.JSONDecodeError):
+        raise damaged from None
+    try:
+        network.load_state_dict(weights)
+    except RuntimeError:
+        require(not changes, f"The weights in {path} do not fit the model options {dict(changes)}.")
+        raise damaged from None
+    return Model(about["name"], network, about["training"], about["layout"], path)

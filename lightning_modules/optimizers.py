@@ -1,0 +1,80 @@
+"""The optimizer and its schedule."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..acoustics.errors import require, unknown
+
+OPTIMIZERS = ("adam", "muon")
+MIN_MUON_SIDE = 8
+
+
+@dataclass
+class OptimConfig:
+    name: str = "adam"
+    lr: float = 1e-3
+    weight_decay: float = 0.0
+    warmup: float = 0.03  # the share of training over which the rate rises; it then falls to 0
+
+    def __post_init__(self) -> None:
+        if self.name not in OPTIMIZERS:
+            raise unknown("optim.name", self.name, OPTIMIZERS)
+        require(0 < self.lr < math.inf, "optim.lr must be positive.")
+        require(self.weight_decay >= 0, "optim.weight_decay cannot be negative.")
+        require(0 <= self.warmup < 1, "optim.warmup must be a share of training, below 1.")
+
+    def rate(self, done: float) -> float:
+        rise = (done + 1e-3 * self.warmup) / self.warmup if self.warmup else 1.0
+        return self.lr * max(0.0, min(rise, (1 - done) / (1 - self.warmup)))
+
+    def build(self, network: nn.Module) -> torch.optim.Optimizer:
+        kind = MuonAdam if self.name == "muon" else torch.optim.AdamW
+        return kind(network.parameters(), lr=self.lr, weight_decay=self.weight_decay)
+
+
+class MuonAdam(torch.optim.Optimizer):
+    """Muon (Jordan et al., 2024) for weight matrices and Adam for the rest, at one rate.
+
+    torch's own Muon takes neither convolutions nor biases, and Lightning steps one optimizer.
+    """
+
+    def __init__(self, parameters: Any, lr: float, weight_decay: float) -> None:
+        super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay})
+
+    def step(self, closure: Any = None) -> Any:
+        loss = closure() if closure else None
+        (group,) = self.param_groups
+        with torch.no_grad():
+            for weight in group["params"]:
+                if weight.grad is not None:
+                    weight.sub_(self._update(weight, group["weight_decay"]), alpha=group["lr"])
+        return loss
+
+    def _update(self, weight: Tensor, decay: float) -> Tensor:
+        state, grad = self.state[weight], weight.grad
+        assert grad is not None
+        if not state:
+            state.update(count=0, mean=torch.zeros_like(grad), square=torch.zeros_like(grad))
+        state["count"] += 1
+        mean = state["mean"].lerp_(grad, 0.08)
+        if weight.ndim > 1 and min(len(weight), weight[0].numel()) >= MIN_MUON_SIDE:
+            matrix = _orthogonalize(grad.lerp(mean, 0.92).flatten(1))
+            # Scaled to the size of Adam's steps (Liu et al., 2025).
+            return matrix.reshape(weight.shape) * 0.2 * max(matrix.shape) ** 0.5 + decay * weight
+        square = state["square"].lerp_(grad.square(), 0.01) / (1 - 0.99 ** state["count"])
+        return mean / (square.sqrt() + 1e-10)
+
+
+def _orthogonalize(matrix: Tensor) -> Tensor:
+    """Newton-Schulz steps bring every singular value near 1."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return _orthogonalize(matrix.T).T
+    x = matrix / (matrix.norm() + 1e-12)
+    for _ in range(5):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x
