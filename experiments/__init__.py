@@ -1,0 +1,1 @@
+"""Configs, the command line, and what its commands do."""

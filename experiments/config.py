@@ -1,0 +1,210 @@
+"""Configs. Later layers win: defaults, the network's recipe, YAML files, then key=value."""
+
+import dataclasses
+import inspect
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lightning import Trainer
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from ..acoustics.errors import InputError, require, unknown
+from ..acoustics.files import beside, parse_yaml, read_yaml
+from ..datamodules.module import SceneDataModule
+from ..lightning_modules.optimizers import OptimConfig
+from ..lightning_modules.tracking import WandbConfig, flatten
+from ..networks import NETWORKS
+from ..simulators import SimulatorConfig
+from .tasks import TASKS, Task
+
+CONFIGS = Path(__file__).parent / "configs"
+PATH_KEYS = ("speech", "noise", "layout", "manifest")
+WHOLE_KEYS = ("zones", "variants")  # a later layer replaces these; it does not add to them
+# The product sets these itself, or they would break its promises about scenes and checkpoints.
+FIXED_TRAINER_KEYS = {
+    "callbacks", "logger", "plugins", "use_distributed_sampler", "enable_checkpointing",
+    "default_root_dir", "model_registry", "barebones", "max_epochs", "min_epochs",
+    "limit_train_batches", "overfit_batches", "check_val_every_n_epoch", "fast_dev_run",
+}  # fmt: skip
+MAX_SIZE_OPTION = 8192
+
+
+@dataclass
+class Config:
+    task: str = "localize"
+    seed: int = 0
+    init: str | None = None  # a MODEL whose weights training starts from
+    test: bool = True  # whether training ends by scoring the test scenes
+    checkpoint_seconds: float = 60.0
+    data: Any = None
+    simulator: Any = None
+    model: Any = field(default_factory=dict)  # its name, and its network's options
+    optim: Any = None
+    trainer: Any = field(default_factory=dict)
+    wandb: Any = None
+
+    @property
+    def parts(self) -> Task:
+        return TASKS[self.task]
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {key: value for key, value in self.model.items() if key != "name"}
+
+    def datamodule(self, training: bool = True) -> SceneDataModule:
+        return self.parts.DataModule(self.data, self.simulator, self.seed, training)
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+def shipped_configs() -> list[str]:
+    return sorted(f"{task}/{path.stem}" for task in TASKS for path in (CONFIGS / task).iterdir())
+
+
+def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        require(equals and key, f"'{override}' is not of the form key=value.")
+        *parents, last = key.split(".")
+        value: Any = text
+        if text in ("None", "null", ""):  # W&B's agents write null as None
+            value = None
+        elif last not in (*PATH_KEYS, "init", "project", "entity", "group"):
+            value = parse_yaml(text, f"The value of {key}")
+        branch = tree
+        for parent in parents:
+            branch = branch.setdefault(parent, {})
+            require(isinstance(branch, dict), f"'{key}' conflicts with an earlier key=value.")
+        branch[last] = value
+    return tree
+
+
+def as_overrides(values: Mapping[str, Any]) -> list[str]:
+    return [f"{key}={v if isinstance(v, str) else json.dumps(v)}" for key, v in values.items()]
+
+
+def _merge(base: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in layer.items():
+        old = merged.get(key)
+        if isinstance(value, dict) and isinstance(old, dict) and key not in WHOLE_KEYS:
+            # Another network has other options.
+            renamed = key == "model" and value.get("name", old.get("name")) != old.get("name")
+            value = value if renamed and "name" in old else _merge(old, value)
+        merged[key] = value
+    return merged
+
+
+def _anchor_paths(tree: dict[str, Any], file: Path) -> dict[str, Any]:
+    data = tree.get("data")
+    for key in PATH_KEYS if isinstance(data, dict) else ():
+        if tree["data"].get(key):
+            tree["data"][key] = str(beside(file, tree["data"][key]).resolve())
+    if tree.get("init") not in (None, "default"):
+        tree["init"] = str(beside(file, tree["init"]).resolve())
+    return tree
+
+
+def _read_layers(name: str, origin: Path, depth: int = 0) -> dict[str, Any]:
+    require(depth < 10, f"The 'extends' of {origin} go round in a circle.")
+    shipped = name.removesuffix(".yaml") in shipped_configs() and not beside(origin, name).is_file()
+    path = CONFIGS / f"{name.removesuffix('.yaml')}.yaml" if shipped else beside(origin, name)
+    if not path.is_file() and path.suffix.lower() not in (".yaml", ".yml"):
+        raise unknown("config", name, shipped_configs())
+    tree = _anchor_paths(read_yaml(path), path)
+    parent = tree.pop("extends", None)
+    return _merge(_read_layers(str(parent), path, depth + 1), tree) if parent else tree
+
+
+def _escaped(value: Any) -> Any:
+    """Text stays text: OmegaConf would fill in ${oc.env:SECRET}, and the config is then logged."""
+    if isinstance(value, dict):
+        return {key: _escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_escaped(item) for item in value]
+    return value.replace("${", r"\${") if isinstance(value, str) else value
+
+
+def _check_keys(values: Any, known: Sequence[str], prefix: str) -> None:
+    require(isinstance(values, dict), f"'{prefix[:-1]}' must hold keys, not {values!r}.")
+    for key in values:
+        if key not in known:
+            raise unknown("key", prefix + key, [prefix + name for name in known])
+
+
+def typed(schema: type, values: Any, prefix: str = "") -> Any:
+    """An instance of the dataclass, with every key, type and value checked."""
+    _check_keys(values, [item.name for item in dataclasses.fields(schema)], prefix)
+    try:
+        return OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), _escaped(values)))
+    except OmegaConfBaseException as error:
+        key = getattr(error, "full_key", None) or ""
+        raise InputError(f"{prefix}{key}: {str(error).splitlines()[0]}.") from None
+    except TypeError:
+        raise InputError(f"A value under '{prefix[:-1]}' is of the wrong kind.") from None
+
+
+def model_options(name: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    options = dataclasses.asdict(typed(NETWORKS[name].Options, dict(values), "model."))
+    for key, value in options.items():
+        sane = type(value) is not int or 1 <= value <= MAX_SIZE_OPTION
+        require(sane, f"model.{key} is {value}; it must be from 1 to {MAX_SIZE_OPTION}.")
+    return options
+
+
+def stated_values(name: str | Path, overrides: Sequence[str]) -> dict[str, Any]:
+    """What the files and the overrides say, without any defaults."""
+    here = Path.cwd() / "command line"
+    return _merge(_read_layers(str(name), here), _anchor_paths(parse_overrides(overrides), here))
+
+
+def load_config(name: str | Path, overrides: Sequence[str] = ()) -> Config:
+    tree = stated_values(name, overrides)
+    for key, value in flatten(tree, joint=".").items():
+        require(not isinstance(value, float) or math.isfinite(value), f"{key} must be finite.")
+    config = typed(Config, tree)
+    if config.task not in TASKS:
+        raise unknown("task", config.task, TASKS)
+    require(config.seed >= 0, "seed cannot be negative.")
+    require(isinstance(config.model, dict), "Choose a network with model.name=NAME.")
+    names = [name for name, kind in NETWORKS.items() if kind.task == config.task]
+    network = config.model.get("name", config.parts.default_model)
+    if network not in names:
+        raise unknown(f"model.name for the task {config.task}:", network, names)
+
+    recipes = read_yaml(CONFIGS / "recipes.yaml")
+    tree = _merge(_merge(recipes["all"], recipes.get(network, {})), tree)
+    schemas = {
+        "data": config.parts.Data,
+        "simulator": SimulatorConfig,
+        "optim": OptimConfig,
+        "wandb": WandbConfig,
+    }
+    for section, schema in schemas.items():
+        setattr(config, section, typed(schema, tree.get(section) or {}, f"{section}."))
+    config.trainer = tree["trainer"]
+    allowed = [
+        key for key in inspect.signature(Trainer).parameters if key not in FIXED_TRAINER_KEYS
+    ]
+    for key in FIXED_TRAINER_KEYS & set(config.trainer if isinstance(config.trainer, dict) else ()):
+        raise InputError(
+            f"trainer.{key} cannot be set: training is one endless stream of scenes, "
+            "limited by trainer.max_steps or trainer.max_time."
+        )
+    _check_keys(config.trainer, allowed, "trainer.")
+
+    options = config.options
+    fields = {item.name for item in dataclasses.fields(NETWORKS[network].Options)}
+    for key, size in config.data.network_sizes().items():
+        if key in fields:
+            require(size, f"{network} needs the same {key} in every scene.")
+            options[key] = size
+    config.model = {"name": network, **model_options(network, options)}
+    return config

@@ -1,0 +1,77 @@
+# Trains the shipped localizer. Give it data.speech and data.noise.
+task: localize
+model: {name: pair-map}
+simulator: {absorption: sabine}
+trainer: {max_steps: 6500, val_check_interval: 2500}
+data:
+  valid_scenes: 200
+  # Rooms as people have them.
+  room_side: [2, 15]
+  room_height: [2.2, 4.5]
+  t60: [0.15, 1.0]
+  nodes: [3, 16]
+  wall_margin: 0.05
+  node_height: [0.05, 2.8]
+  talker_height: [0.3, 2.0]
+  position_error: [0, 0.5]
+  speed_error: 0.01
+  snr_db: [5, 45]
+  point_noise: 0.3
+  point_snr_db: [5, 30]
+  wall_spread: 1.0
+  directivity: [0, 0.4]
+  gain_db: [0, 10]
+  colour_db: [0, 4]
+  clipped: 0.1
+  band_limited: 0.25
+  clustered: 0.35
+  unmeasured: 0.25
+  faulty: 0.2
+  other_sounds: 0.15
+  brief: 0.2
+  mismatched: 0.12
+  variants:
+    real: {share: 13}
+    real-short: {share: 7, train_seconds: 0.5, brief: 0}
+    real-far: {share: 5, room_side: [4, 10], nodes: [6, 16], position_error: [0, 0.05], clustered: 1}
+    real-small: {share: 12, room_side: [2, 8], position_error: [0, 0.05]}
+    real-many: {share: 2, nodes: [17, 64]}
+    real-unsynced: {share: 5, room_side: [2, 10], nodes: [3, 24], clock_ms: [5, 50], mismatched: 0.05}
+    # The three protocols' conditions, in rooms of random size.
+    cells: &cells
+      share: 24
+      <<: &clean
+        node_height: [1, 2]
+        talker_height: [1, 2]
+        room_height: [2.6, 3.4]
+        point_noise: 0
+        speed_error: 0
+        wall_spread: 0
+        directivity: 0
+        gain_db: 0
+        colour_db: 0
+        clipped: 0
+        band_limited: 0
+        clustered: 0
+        unmeasured: 0
+        faulty: 0
+        other_sounds: 0
+        brief: 0
+        mismatched: 0.04
+      in_cells: true
+      room_side: [4, 10]
+      nodes: [4, 12]
+      t60: [0.3, 1.0]
+      snr_db: [20, 50]
+      snr_against: source
+    cells-many: {<<: *cells, share: 12, nodes: [13, 32]}
+    cells-unsynced: {<<: *cells, share: 5, nodes: [8, 32], clock_ms: 50, gain_db: 6, mismatched: 0}
+    surveyed:
+      <<: *clean
+      share: 15
+      room_side: [3, 7]
+      nodes: [4, 8]
+      wall_margin: 0.3
+      position_error: [0, 0.005]
+      t60: [0.2, 1.0]
+      snr_db: [15, 30]

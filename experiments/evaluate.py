@@ -1,0 +1,139 @@
+"""`soundfence evaluate`, and the scoring of several models at once that ablations build on."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..acoustics import Layout
+from ..acoustics.errors import require
+from ..acoustics.files import check_picture_name, write_csv, write_json
+from ..inference.fence import check_trained_layout
+from ..inference.model_files import Model, load_model
+from ..inference.pictures import save_figure
+from ..lightning_modules.illustrations import fence_pattern
+from ..lightning_modules.modules import Comparison
+from ..lightning_modules.scoring import Scoring
+from ..lightning_modules.tracking import tracking
+from .config import Config, load_config, model_options, parse_overrides
+from .runs import Run
+from .trainers import HARDWARE_KEYS, build_trainer
+
+PATTERN_STEP, PATTERN_ROOMS, PATTERN_SECONDS = 5, 3, 2.0
+CLEARLY_OUTSIDE = 15.0
+
+log = logging.getLogger(__name__)
+
+
+def split_overrides(overrides: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+    """Those for the config, and the options to change in a model that is loaded."""
+    own = [item for item in overrides if item.startswith("model.")]
+    changes = parse_overrides(own).get("model", {})
+    changes.pop("name", None)
+    return [item for item in overrides if item not in own], changes
+
+
+def model_for(config: Config, name: str, changes: Mapping[str, Any]) -> Model:
+    """Loads a model, and checks that it can be scored on the config's scenes."""
+    model = load_model(name, config.task)
+    if changes:
+        options = model_options(model.name, {**vars(model.network.options), **changes})
+        model = load_model(name, config.task, {key: options[key] for key in changes})
+    if model.layout:
+        fixed = config.data.fixed_layout()
+        check_trained_layout(model, fixed and Layout.from_dict(fixed))
+    cells = getattr(model.network.options, "cells", None)
+    require(
+        cells is None or cells == config.data.cells,
+        f"{name} was trained on {cells} × {cells} cells; set data.cells={cells}.",
+    )
+    return model
+
+
+def about(model: Model) -> dict[str, Any]:
+    told = getattr(model.network, "told", None)
+    described = {"model": model.name, "parameters": model.parameters, "training": model.training}
+    return described | ({"told": told} if told else {})
+
+
+class Test:
+    """Some models on a config's test scenes. After `run`, the results are in `scoring`."""
+
+    def __init__(
+        self, config: Config, models: Mapping[str, Model], nodes: Sequence[int | None] = (None,)
+    ) -> None:
+        modules = {name: config.parts.Module(model.network) for name, model in models.items()}
+        self.module = Comparison(modules, list(nodes))
+        labels = [(name, count) for name in models for count in nodes]
+        self.scoring = Scoring(config.parts.Metrics, config.parts.illustrate, labels)
+        self.data = config.datamodule(training=False)
+        hardware = {key: config.trainer[key] for key in HARDWARE_KEYS if key in config.trainer}
+        self.trainer = build_trainer(hardware, [self.scoring])
+
+    def run(self) -> Scoring:
+        self.trainer.test(self.module, self.data, verbose=False)
+        return self.scoring
+
+
+def evaluate(
+    name: str,
+    config_name: str,
+    overrides: Sequence[str] = (),
+    out: Path | None = None,
+    plot: Path | None = None,
+) -> dict[str, Any] | None:
+    """The test figures; None on every rank but the first."""
+    overrides, changes = split_overrides(overrides)
+    config = load_config(config_name, overrides)
+    model = model_for(config, name, changes)
+    config.model = {"name": model.name, **vars(model.network.options)}
+    if plot:
+        check_picture_name(plot)
+        require(config.task == "fence", "--plot draws a fence; heat maps are in the run folder.")
+        require(config.data.fixed_zones, "--plot needs a config with fixed zones.")
+    test = Test(config, {model.name: model})
+    with ExitStack() as stack:
+        run = None
+        if test.trainer.is_global_zero:
+            run = Run.create(out, "evaluate", f"evaluate-{model.name}", config.to_dict())
+            logs = tracking(run.folder, run.id, run.kind, config.wandb, config.to_dict())
+            test.scoring.tracker = stack.enter_context(logs)
+        scoring = test.run()
+        summary = scoring.summaries["test"][model.name, None]
+        azimuths, gains = _lone_talker_gains(config, model) if plot else (None, None)
+        if not run:
+            return None
+        if plot and azimuths is not None and gains is not None:
+            zones = config.data.fixed_zones
+            inside = [zone.contains(azimuths, -PATTERN_STEP / 2) for zone in zones]
+            outside = [~zone.contains(azimuths, CLEARLY_OUTSIDE - 0.1) for zone in zones]
+            for key, mask in (("lone_inside_db", inside), ("lone_outside_db", outside)):
+                summary[key] = float(gains[np.array(mask)].mean())
+            figure = fence_pattern(zones, azimuths, gains)
+            save_figure(figure, plot)
+            picture = save_figure(figure, run.folder / "media" / "fence.png")
+            scoring.tracker.media("media", [picture], 0)
+        write_csv(run.folder / "scenes.csv", scoring.rows["test"][model.name, None])
+        write_json(run.metrics_file, {"task": config.task, **about(model), "test": summary})
+    log.info("The run is in %s", run.folder)
+    extras = {"world_size": test.trainer.world_size, "speech": config.data.speech_name}
+    return {**summary, **extras, **about(model)}
+
+
+def _lone_talker_gains(config: Config, model: Model) -> tuple[np.ndarray, np.ndarray]:
+    """The azimuths, and each zone's gain for a lone talker there: dB, [zone, azimuth]."""
+    azimuths = np.arange(0.0, 360, PATTERN_STEP)
+    data = dataclasses.replace(
+        config.data,
+        lone_azimuths=azimuths.tolist(),
+        test_scenes=PATTERN_ROOMS * len(azimuths),
+        seconds=PATTERN_SECONDS,
+        variants={},
+    )
+    rows = Test(dataclasses.replace(config, data=data), {"": model}).run().rows["test"]["", None]
+    gains = np.array([row["gain_db"] for row in rows])
+    return azimuths, gains.reshape(PATTERN_ROOMS, len(azimuths), -1).mean(0).T

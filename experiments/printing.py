@@ -1,0 +1,68 @@
+"""Results as tables for the terminal."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+# heading, scale, decimals
+METRICS = {
+    "mae_m": ("MAE (m)", 1, 3),
+    "accuracy": ("ACC (%)", 100, 1),
+    "median_m": ("Median (m)", 1, 3),
+    "within_30cm": ("≤ 0.3 m (%)", 100, 1),
+    "snapped_mae_m": ("Snapped MAE (m)", 1, 3),
+    "inside_radius": ("In radius (%)", 100, 1),
+    "segsnr_db": ("SegSNR (dB)", 1, 2),
+    "attenuation_db": ("Attenuation (dB)", 1, 2),
+    "pesq_nb": ("PESQ nb", 1, 2),
+    "pesq_wb": ("PESQ wb", 1, 2),
+    "si_sdr_db": ("SI-SDR (dB)", 1, 2),
+    "stoi": ("STOI", 1, 3),
+    "lone_inside_db": ("Lone talker inside (dB)", 1, 1),
+    "lone_outside_db": ("Lone talker outside (dB)", 1, 1),
+}
+
+
+def heading(key: str) -> str:
+    return METRICS[key][0] if key in METRICS else key
+
+
+def cell(key: str, value: Any) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "–"
+    if key in METRICS:
+        return f"{value * METRICS[key][1]:.{METRICS[key][2]}f}"
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def print_table(rows: Sequence[dict[str, Any]], columns: Sequence[str]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for key in columns:
+        table.add_column(
+            Text(heading(key)), justify="right" if key in METRICS else "left", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*(Text(cell(key, row.get(key))) for key in columns))
+    console = Console()
+    (console if console.is_terminal else Console(width=200)).print(table)
+
+
+def print_results(rows: Sequence[dict[str, Any]], labels: Sequence[str], speech: str) -> None:
+    print_table(rows, [*labels, "scenes", *(key for key in METRICS if key in rows[0])])
+    told = {row["model"]: row.get("about", row).get("told") for row in rows}
+    for model, what in told.items():
+        if what:
+            print(f"{model} was told: {what}.")
+    for row in rows:
+        unscored = {key[:-9]: n for key, n in row.items() if key.endswith("_unscored") and n}
+        for key, count in unscored.items():
+            print(
+                f"{row['model']}: {count} of {row['double_talk_clips']} clips have no {heading(key)}."
+            )
+    if speech == "synthetic":
+        print("The speech is synthetic; set data.speech=FOLDER for real voices.")

@@ -1,0 +1,83 @@
+"""Lightning's Trainer, set up for scenes that are simulated on each rank."""
+
+import logging
+import os
+import warnings
+from typing import Any
+
+import torch
+from lightning import Callback, Trainer
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.plugins.environments import SLURMEnvironment
+
+from ..acoustics.errors import InputError, require
+from ..lightning_modules.supervision import WholeCheckpoints
+
+HARDWARE_KEYS = ("accelerator", "devices", "num_nodes", "strategy")
+
+
+def _has_fast_bf16(accelerator: str) -> bool:
+    if accelerator != "cpu" and torch.cuda.is_available():
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def _quieten() -> None:
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    for message in (
+        ".*does not have many workers",
+        ".*LeafSpec.* is deprecated",
+        ".*called before the ``update`` method",  # a rank with no scenes
+        ".*find_unused_parameters=True was specified",
+        ".*Grad strides do not match",
+    ):
+        warnings.filterwarnings("ignore", message)
+
+
+def build_trainer(settings: dict[str, Any], callbacks: list[Callback]) -> Trainer:
+    _quieten()
+    settings = dict(settings)
+    if settings.get("precision") == "auto":
+        fast = _has_fast_bf16(settings.get("accelerator", "auto"))
+        settings["precision"] = "bf16-mixed" if fast else "32-true"
+    # Apple's GPU lacks the complex and integer operations that the simulator uses.
+    if settings.get("accelerator", "auto") == "auto" and not torch.cuda.is_available():
+        settings["accelerator"] = "cpu"
+    if "LOCAL_WORLD_SIZE" in os.environ and settings.get("devices") == 1 == settings.get(
+        "num_nodes"
+    ):
+        # torchrun has already said how many processes there are.
+        settings["devices"] = int(os.environ["LOCAL_WORLD_SIZE"])
+        settings["num_nodes"] = int(os.environ["WORLD_SIZE"]) // settings["devices"]
+    if (settings.get("devices"), settings.get("num_nodes")) != (1, 1):
+        # A batch with no synchronized scenes leaves part of pair-map unused.
+        settings.setdefault("strategy", "ddp_find_unused_parameters_true")
+    plugins: list[Any] = [WholeCheckpoints()]
+    if SLURMEnvironment.detect() and "TORCHELASTIC_RUN_ID" not in os.environ:
+        plugins.append(SLURMEnvironment(auto_requeue=False))
+    fixed = {
+        "logger": False,
+        "enable_checkpointing": False,
+        "use_distributed_sampler": False,
+        "check_val_every_n_epoch": None,
+        "max_epochs": -1,
+    }
+    quiet = {"enable_progress_bar": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
+    try:
+        return Trainer(**quiet | settings | fixed, callbacks=callbacks, plugins=plugins)
+    except (MisconfigurationException, ValueError, TypeError) as error:
+        raise InputError(f"A trainer setting is wrong: {str(error).splitlines()[0]}") from None
+
+
+def check_training_limits(settings: dict[str, Any]) -> None:
+    for key in ("max_steps", "log_every_n_steps", "accumulate_grad_batches"):
+        value = settings.get(key, 1)
+        endless = key == "max_steps" and value == -1 and settings.get("max_time")
+        positive = type(value) is int and value > 0
+        require(positive or endless, f"trainer.{key} must be a positive whole number, not {value}.")
+    interval = settings["val_check_interval"]
+    require(
+        isinstance(interval, str | dict) or (type(interval) is int and interval > 0),
+        f"trainer.val_check_interval must be a number of steps, not {interval}.",
+    )
