@@ -28,14 +28,24 @@ def open_audio(path: Path) -> soundfile.SoundFile:
         file = soundfile.SoundFile(path)
     except (soundfile.SoundFileError, TypeError):
         raise InputError(f"{path} is not an audio file, or is damaged.") from None
-    # libsndfile reads what is left of a cut file, and says so only in its log. Recorders that
-    # write to a pipe cannot know the length, and put a huge one in the header.
-    short = re.search(r"(?:data|SSND) *: (\d+) \(should be (\d+)\)", file.extra_info)
-    cut = short and int(short[2]) < int(short[1]) < 0x7FFF0000
-    if cut or re.search(r"(?i)last page lacks|without an end-of-stream", file.extra_info):
+    if _is_cut_short(file):
         file.close()
         raise InputError(f"{path} is truncated: it ends before its header says it should.")
     return file
+
+
+def _is_cut_short(file: soundfile.SoundFile) -> bool:
+    """libsndfile reads what is left of a cut file, and says so only in its log, if at all."""
+    if file.format == "NIST":
+        with open(file.name, "rb") as raw:
+            count = re.search(rb"sample_count -i (\d+)", raw.read(1024))
+        return bool(count and int(count[1]) > file.frames)
+    short = re.search(r"(?:data|SSND|riff) : (\d+) \(should be (\d+)\)", file.extra_info)
+    # Recorders that write to a pipe cannot know the length, and put a huge one in the header.
+    if short and int(short[2]) < int(short[1]) < 0x7FFF0000:
+        return True
+    signs = r"(?i)last page lacks|without an end-of-stream|does not match value from 'ds64'"
+    return bool(re.search(signs, file.extra_info))
 
 
 def read_frames(file: soundfile.SoundFile, frames: int) -> np.ndarray:

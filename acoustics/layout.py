@@ -137,7 +137,7 @@ class Layout:
         require(
             max(extent.max(), self.position_error.max()) <= MAX_ROOM_SIDE,
             f"The layout spans {max(extent.max(), self.position_error.max()):g} m and the limit is "
-            f"{MAX_ROOM_SIDE:g} m; if these are centimetres or millimetres, convert them to metres.",
+            f"{MAX_ROOM_SIDE:g} m; convert centimetres or millimetres to metres.",
         )
         require(np.ptp(self.mics, axis=0).any(), "All the microphones are at the same position.")
         ceiling = MAX_ROOM_SIDE / 5 if self.room is None else self.room[2]

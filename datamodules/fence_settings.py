@@ -44,6 +44,7 @@ class FenceData(DataConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require(self.layout != "", "This config needs data.layout=FILE, your array and zones.")
         self.check("nodes", within=(2, MAX_FENCE_MICS), whole=True)
         self.check("talkers", "outside_talkers", within=(0, 16), whole=True)
         self.check("radius", within=(0.005, 0.4))

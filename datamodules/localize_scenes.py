@@ -145,7 +145,7 @@ class LocalizeScenes(Scenes):
 
         synchronized = ends(config.clock_ms)[1] == 0
         offsets = draw(hardware, config.clock_ms) * hardware.uniform(-1, 1, MAX_MICS)
-        mismatch = 1 + rng.integers(len(DOUBTS)) if rng.random() < config.mismatched else 0
+        mismatch = 1 + int(rng.integers(len(DOUBTS))) if rng.random() < config.mismatched else 0
         if mismatch == 1 + DOUBTS.index("clocks") and synchronized:
             offsets = 100 ** hardware.uniform(0.25, 1) * hardware.uniform(-1, 1, MAX_MICS)
         elif mismatch:
@@ -168,10 +168,21 @@ class LocalizeScenes(Scenes):
             heights = _heights(config.talker_height, size)
             layout = dataclasses.replace(layout, room=size, source_height=heights)
         return LocalizeScene(
-            index, layout, room, t60, self._sounds(voices, config, samples + 2 * lead, noisy),
-            _microphones(rng, config, count), draw(walls, config.snr_db), talker, config.cells,
-            starts, samples, config.snr_against == "source", draw(walls, config.point_snr_db), mismatch,
-        )  # fmt: skip
+            index=index,
+            layout=layout,
+            room=room,
+            t60=t60,
+            dry=self._sounds(voices, config, samples + 2 * lead, noisy),
+            microphones=_microphones(rng, config, count),
+            snr_db=draw(walls, config.snr_db),
+            talker=talker,
+            cells=config.cells,
+            starts=starts,
+            samples=samples,
+            snr_against_source=config.snr_against == "source",
+            point_snr_db=draw(walls, config.point_snr_db),
+            mismatch=mismatch,
+        )
 
     def _room_and_talker(
         self, index: int, config: LocalizeData, rng: np.random.Generator

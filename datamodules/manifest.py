@@ -67,7 +67,7 @@ def _entry(manifest: Path, row: Row, layouts: dict[Path, Layout]) -> Entry:
 
 
 def read_manifest(manifest: Path, training: bool) -> dict[str, list[Entry]]:
-    """Without a split column, evaluation scores every row, and training holds some positions out."""
+    """With no split column, evaluation scores all rows and training holds some positions out."""
     layouts: dict[Path, Layout] = {}
     entries = [_entry(manifest, row, layouts) for row in read_positions(manifest)]
     splits = {split: [entry for entry in entries if entry.split == split] for split in SPLITS}
@@ -101,7 +101,7 @@ def _clips(entry: Entry, most: int) -> list[np.ndarray]:
 
 
 class RecordedScenes(torch.utils.data.Dataset):
-    """A scene is the clip of a recording with the most sound; training also draws among the next."""
+    """A scene is a recording's clip with the most sound; training also draws among the next."""
 
     def __init__(self, config: LocalizeData, entries: list[Entry], seed: int, split: str) -> None:
         self.config, self.entries, self.seed, self.training = (

@@ -22,7 +22,7 @@ def generated_noise(rng: np.random.Generator, samples: int) -> np.ndarray:
     if rng.random() < 0.5:
         knocks = np.zeros(samples)
         count = 1 + rng.poisson(2 * samples / SAMPLE_RATE)
-        knocks[rng.integers(0.8 * samples, size=count)] = rng.uniform(0.3, 1, count)
+        knocks[rng.integers(int(0.8 * samples), size=count)] = rng.uniform(0.3, 1, count)
         sound *= lfilter([1], [1, -np.exp(-1 / (rng.uniform(0.005, 0.1) * SAMPLE_RATE))], knocks)
     sound[np.abs(sound) < 1e-12] = 0
     return (sound / sound.std()).astype(np.float32)

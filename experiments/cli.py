@@ -303,7 +303,8 @@ def demo(overrides: Overrides = None, out: Out = None) -> None:
 @app.command()
 def bench(
     only: Annotated[
-        list[str] | None, Option(help="simulator, training, localizer, fence or commands.")
+        list[str] | None,
+        Option(help="simulator, scenes, training, localizer, fence, commands, memory."),
     ] = None,
     out: Annotated[Path | None, Option(help="Also write the figures to this JSON file.")] = None,
 ) -> None:

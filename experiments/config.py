@@ -74,7 +74,7 @@ def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
         require(equals and key, f"'{override}' is not of the form key=value.")
         *parents, last = key.split(".")
         value: Any = text
-        if text in ("None", "null", ""):  # W&B's agents write null as None
+        if text in ("None", "null"):  # W&B's agents write null as None
             value = None
         elif last not in (*PATH_KEYS, "init", "project", "entity", "group"):
             value = parse_yaml(text, f"The value of {key}")

@@ -19,6 +19,7 @@ from ..lightning_modules.illustrations import fence_pattern
 from ..lightning_modules.modules import Comparison
 from ..lightning_modules.scoring import Scoring
 from ..lightning_modules.tracking import tracking
+from ..simulators.responses import check_backend
 from .config import Config, load_config, model_options, parse_overrides
 from .runs import Run
 from .trainers import HARDWARE_KEYS, build_trainer
@@ -73,6 +74,7 @@ class Test:
         self.data = config.datamodule(training=False)
         hardware = {key: config.trainer[key] for key in HARDWARE_KEYS if key in config.trainer}
         self.trainer = build_trainer(hardware, [self.scoring])
+        check_backend(config.simulator.backend, self.trainer.strategy.root_device)
 
     def run(self) -> Scoring:
         self.trainer.test(self.module, self.data, verbose=False)

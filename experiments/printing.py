@@ -61,8 +61,7 @@ def print_results(rows: Sequence[dict[str, Any]], labels: Sequence[str], speech:
     for row in rows:
         unscored = {key[:-9]: n for key, n in row.items() if key.endswith("_unscored") and n}
         for key, count in unscored.items():
-            print(
-                f"{row['model']}: {count} of {row['double_talk_clips']} clips have no {heading(key)}."
-            )
+            share = f"{count} of {row['double_talk_clips']}"
+            print(f"{row['model']}: {share} clips have no {heading(key)}.")
     if speech == "synthetic":
         print("The speech is synthetic; set data.speech=FOLDER for real voices.")

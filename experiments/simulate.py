@@ -9,6 +9,7 @@ from ..acoustics.audio import write_audio
 from ..acoustics.errors import require
 from ..acoustics.files import write_csv, write_json, write_yaml
 from ..acoustics.progress import track
+from ..simulators.responses import check_backend
 from .config import Config
 from .runs import new_folder
 
@@ -20,8 +21,9 @@ def simulate(config: Config, out: Path, count: int) -> None:
         not getattr(config.data, "manifest", None), "A manifest's recordings are not simulated."
     )
     data = config.datamodule(training=False)
-    new_folder(out, "scenes")
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    check_backend(config.simulator.backend, device)
+    new_folder(out, "scenes")
     manifest = []
     for index in track(range(count), "Simulating"):
         scene = data.scenes["test"][index]

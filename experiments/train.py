@@ -18,6 +18,7 @@ from ..lightning_modules.scoring import Scoring
 from ..lightning_modules.supervision import Checkpoints, Monitor
 from ..lightning_modules.tracking import flatten, tracking
 from ..networks import NETWORKS
+from ..simulators.responses import check_backend
 from .config import PATH_KEYS, Config, load_config, stated_values
 from .evaluate import about
 from .runs import Run
@@ -72,6 +73,7 @@ def train(
     scoring = Scoring(config.parts.Metrics, config.parts.illustrate)
     monitor, checkpoints = Monitor(), Checkpoints(config.checkpoint_seconds)
     trainer = build_trainer(config.trainer, [monitor, scoring, checkpoints])
+    check_backend(config.simulator.backend, trainer.strategy.root_device)
     # Tiny gradients become denormal numbers, which make a CPU many times slower.
     torch.set_flush_denormal(True)
 

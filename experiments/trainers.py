@@ -1,7 +1,9 @@
 """Lightning's Trainer, set up for scenes that are simulated on each rank."""
 
+import ctypes
 import logging
 import os
+import platform
 import warnings
 from typing import Any
 
@@ -14,12 +16,20 @@ from ..acoustics.errors import InputError, require
 from ..lightning_modules.supervision import WholeCheckpoints
 
 HARDWARE_KEYS = ("accelerator", "devices", "num_nodes", "strategy")
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
-def _has_fast_bf16(accelerator: str) -> bool:
+def has_fast_bf16(accelerator: str) -> bool:
     if accelerator != "cpu" and torch.cuda.is_available():
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()
+
+
+def reuse_freed_memory() -> None:
+    """glibc hands large blocks back to the system, and each step then faults its pages in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        for option in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(option, 2**30)
 
 
 def _quieten() -> None:
@@ -37,9 +47,10 @@ def _quieten() -> None:
 
 def build_trainer(settings: dict[str, Any], callbacks: list[Callback]) -> Trainer:
     _quieten()
+    reuse_freed_memory()
     settings = dict(settings)
     if settings.get("precision") == "auto":
-        fast = _has_fast_bf16(settings.get("accelerator", "auto"))
+        fast = has_fast_bf16(settings.get("accelerator", "auto"))
         settings["precision"] = "bf16-mixed" if fast else "32-true"
     # Apple's GPU lacks the complex and integer operations that the simulator uses.
     if settings.get("accelerator", "auto") == "auto" and not torch.cuda.is_available():
@@ -64,8 +75,9 @@ def build_trainer(settings: dict[str, Any], callbacks: list[Callback]) -> Traine
         "max_epochs": -1,
     }
     quiet = {"enable_progress_bar": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
+    settings = quiet | settings | fixed
     try:
-        return Trainer(**quiet | settings | fixed, callbacks=callbacks, plugins=plugins)
+        return Trainer(**settings, callbacks=callbacks, plugins=plugins)
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise InputError(f"A trainer setting is wrong: {str(error).splitlines()[0]}") from None
 

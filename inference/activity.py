@@ -29,7 +29,7 @@ def loudness(recording: Recording, skips: Sequence[int] | None = None) -> np.nda
 
 
 def loudest_stretches(power: np.ndarray, frames: int, most: int) -> list[int]:
-    """The first frames of stretches that do not overlap, with the most sound above the background."""
+    """The first frames of separate stretches with the most sound above the background."""
     if len(power) <= frames:
         return [0]
     floor = max(np.quantile(power, 0.1), 1e-4 * power.max())

@@ -25,7 +25,7 @@ CHANGE_DB = 3.0
 # The radius of an answer that knows nothing, as a share of the search box's diagonal, is over this.
 LOST = 0.2
 ADVICE = (
-    "The channels may be in another order than the layout's microphones, or positions may be wrong.",
+    "The channels may not be in the layout's order, or its positions may be wrong.",
     "The clocks may not be synchronized; for separate recorders, set 'synchronized: false'.",
 )
 UNSURE = "No position fits well: check the channel order, the positions and 'synchronized'."

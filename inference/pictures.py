@@ -41,19 +41,20 @@ def floor_plan(
     extent = (low[0], high[0], low[1], high[1])
     image = axes.imshow(decades, "Blues", vmin=-HEAT_DECADES, vmax=0, origin="lower", extent=extent)
     figure.colorbar(image, label="log₁₀ probability, relative to the peak")
-    axes.scatter(*layout.mics[:, :2].T, 26, "white", edgecolors="0.2", label="microphone")
+    x, y, _ = layout.mics.T
+    axes.scatter(x, y, 26, "white", edgecolors="0.2", label="microphone")
     for mic, point in enumerate(layout.mics[:, :2]):
         label = literal(layout.label(mic))
         axes.annotate(label, point, (3, 3), textcoords="offset points", size=7, color="0.3")
     if truth is not None:
-        axes.scatter(*truth[:2], 170, "gold", marker="*", edgecolors="0.1", label="talker")
+        axes.scatter(truth[0], truth[1], 170, "gold", marker="*", edgecolors="0.1", label="talker")
     title = f"({position[0]:.2f}, {position[1]:.2f}) m"
     if track is not None and len(track):
-        dots = axes.scatter(*track[:, 1:].T, 22, track[:, 0], cmap="autumn", label="track")
+        dots = axes.scatter(track[:, 1], track[:, 2], 22, track[:, 0], cmap="autumn", label="track")
         figure.colorbar(dots, label="seconds")
         title = f"{len(track)} windows with sound"
     else:
-        axes.scatter(*position, 70, "crimson", marker="+", label="estimate")
+        axes.scatter(position[0], position[1], 70, "crimson", marker="+", label="estimate")
         if np.isfinite(radius):
             axes.add_patch(Circle(position, radius, fill=False, color="crimson", linestyle="--"))
             title += f", 90 % within {radius:.2f} m"

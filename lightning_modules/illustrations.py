@@ -32,12 +32,12 @@ def illustrate_fence(batch: Any, fenced: Fenced, place: int, stem: Path) -> list
         made = power_of(stft(output))
         panels = {"mixture": heard, "true signal": power_of(stft(target)), "output": made}
         for axes, (title, power) in zip(row, panels.items(), strict=False):
-            level = 10 * (power / heard.max() + 1e-12).log10().T
+            level = 10 * (power / heard.max() + 1e-12).log10().T.numpy()
             decibels = axes.imshow(
                 level, "magma", aspect="auto", vmin=-70, vmax=0, origin="lower", extent=extent
             )
             axes.set_title(f"{literal(zone.name)}: {title}", size=10)
-        mask = (made / (heard + 1e-20)).sqrt().T
+        mask = (made / (heard + 1e-20)).sqrt().T.numpy()
         gain = row[3].imshow(
             mask, "gray", aspect="auto", vmin=0, vmax=1, origin="lower", extent=extent
         )

@@ -19,9 +19,10 @@ class LocalizationMetrics(SceneMetric):
     def update(self, batch: Any, found: Any) -> None:
         positions, radii = found.position.double().cpu().numpy(), found.radius.tolist()
         for scene, position, radius in zip(batch.scenes, positions, radii, strict=True):
-            grid, talker = Grid(*scene.layout.search_box(), scene.cells), scene.talker[:2]
-            size = (grid.high - grid.low)[:2]
-            across, along = (talker - grid.low[:2]) / size
+            low, high = scene.layout.search_box()
+            grid, talker = Grid(low, high, scene.cells), scene.talker[:2]
+            size = (high - low)[:2]
+            across, along = (talker - low[:2]) / size
             cell = grid.index(np.nan_to_num(position))
             row = {
                 "width": size[0],

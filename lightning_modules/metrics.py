@@ -39,7 +39,7 @@ class SceneMetric(Metric):
         if (self.filled > 1).any():
             raise RuntimeError("A scene was scored twice.")
         places = self.filled.nonzero()[:, 0].tolist()
-        values = self.table[self.filled > 0].double().cpu().numpy()
+        values = self.table[self.filled > 0].cpu().double().numpy()
         self.rows = [
             {"scene": scene, **dict(zip(self.COLUMNS, row.round(5).tolist(), strict=True))}
             for scene, row in zip(places, values, strict=True)

@@ -31,16 +31,16 @@ class Scoring(Callback):
         self.summaries: dict[str, dict[Label, dict[str, Any]]] = {}
         self.rows: dict[str, dict[Label, list[dict[str, Any]]]] = {}
 
-    def on_validation_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
+    def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.split = "test" if trainer.testing else "valid"
         count = trainer.datamodule.scenes[self.split].count  # type: ignore[attr-defined]
-        self.metrics = {label: self.metric(count).to(module.device) for label in self.labels}
+        self.metrics = {label: self.metric(count).to(pl_module.device) for label in self.labels}
         self.meter = Meter("Scoring") if trainer.testing and trainer.is_global_zero else None
 
     def on_validation_batch_end(
         self,
         trainer: Trainer,
-        module: LightningModule,
+        pl_module: LightningModule,
         outputs: Any,
         batch: Any,
         batch_idx: int,
@@ -66,7 +66,7 @@ class Scoring(Callback):
                     "media", self.illustrate(answer.batch, answer.output, place, stem), step
                 )
 
-    def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         for metric in self.metrics.values():
             metric.finish()
         if self.meter:

@@ -38,13 +38,13 @@ class Monitor(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.spent = dict(state_dict)
 
-    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         self.clocks = time.monotonic(), time.process_time()
-        done = module.progress()
+        done = pl_module.progress()
         self.meter = Meter("Training", done) if trainer.is_global_zero else None
 
     def on_train_batch_end(
-        self, trainer: Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int
+        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         before, self.clocks = self.clocks, (time.monotonic(), time.process_time())
         for key, then, now in zip(self.spent, before, self.clocks, strict=True):
@@ -53,7 +53,7 @@ class Monitor(Callback):
         if trainer.global_step % trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
             self._log(trainer)
         if self.meter:
-            self.meter.update(module.done, f"(step {trainer.global_step}{self.note})")
+            self.meter.update(pl_module.done, f"(step {trainer.global_step}{self.note})")
 
     def _log(self, trainer: Trainer) -> None:
         loss = float(trainer.strategy.reduce(torch.stack(self.losses).mean()))
@@ -63,15 +63,15 @@ class Monitor(Callback):
         rate = trainer.optimizers[0].param_groups[0]["lr"]
         self.tracker.figures({"train": {"loss": loss, "lr": rate}}, trainer.global_step)
 
-    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.losses:
             self._log(trainer)
-        self.teardown(trainer, module, "fit")
+        self.teardown(trainer, pl_module, "fit")
 
-    def on_exception(self, trainer: Trainer, module: LightningModule, _: BaseException) -> None:
-        self.teardown(trainer, module, "fit")
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, _: BaseException) -> None:
+        self.teardown(trainer, pl_module, "fit")
 
-    def teardown(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if self.meter:
             self.meter.close()
 
@@ -87,7 +87,7 @@ class Checkpoints(Callback):
         self.every_seconds, self.path = every_seconds, Path("unused on this rank")
         self.received = 0
 
-    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.saved_at, self.step = time.monotonic(), trainer.global_step
         # Lightning has installed its handlers by now, and restores the caller's afterwards.
         if threading.current_thread() is threading.main_thread():
@@ -98,22 +98,22 @@ class Checkpoints(Callback):
         self.received = number
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
-    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         if trainer.global_step == self.step:
             return
         self.step = trainer.global_step
         received, due = self.received, time.monotonic() - self.saved_at >= self.every_seconds
         if trainer.world_size > 1:
-            votes = module.all_gather(torch.tensor([received, due]))
+            votes = pl_module.all_gather(torch.tensor([received, due]))
             received, due = votes.amax(0).tolist()  # type: ignore[union-attr]
         if received or due:
-            self.on_train_end(trainer, module)
+            self.on_train_end(trainer, pl_module)
         if received:
             raise Stopped(received)
 
-    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Weights that have diverged must not replace a checkpoint that could be resumed.
-        if all(weight.isfinite().all() for weight in module.parameters()):
+        if all(weight.isfinite().all() for weight in pl_module.parameters()):
             trainer.save_checkpoint(self.path, weights_only=False)
         self.saved_at = time.monotonic()
 

@@ -49,7 +49,7 @@ class WandbConfig:
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "", joint: str = "/") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         if isinstance(value, Mapping):
             flat |= flatten(value, f"{prefix}{key}{joint}", joint)
@@ -73,7 +73,7 @@ class Tracker:
 
     def media(self, prefix: str, files: list[Path], step: int) -> None:
         kinds = {".png": wandb.Image, ".wav": wandb.Audio}
-        items = {f"{prefix}/{file.stem}": kinds[file.suffix](str(file)) for file in files}
+        items = {f"{prefix}/{file.stem}": kinds[file.suffix](str(file.resolve())) for file in files}
         self.run.log({"step": step, **items})
 
 
@@ -85,7 +85,7 @@ def tracking(
 
     def start(mode: Any) -> Any:
         return wandb.init(
-            dir=folder,
+            dir=folder.resolve(),
             id=run_id,
             name=folder.name,
             job_type=job,

@@ -22,13 +22,13 @@ def lag_axis(like: Tensor) -> Tensor:
 
 
 def block_spectra(signals: Tensor, lags: int) -> Tensor:
-    """[batch, node, sample] -> [batch, node, block, bin]. Short blocks keep the pairs' FFTs short."""
+    """[batch, node, sample] -> [batch, node, block, bin]. Blocks keep the pairs' FFTs short."""
     size = max(MIN_BLOCK, 2 ** math.ceil(math.log2(1.5 * lags)))
     return torch.fft.rfft(pad(signals, (0, -signals.shape[-1] % size)).unflatten(-1, (-1, size)))
 
 
 def cross_correlations(spectra: Tensor, others: Tensor, lags: int) -> Tensor:
-    """[batch, node, other, lag], peaking at how much later the node hears a sound than the other."""
+    """[batch, node, other, lag], peaking at how much later the node hears than the other."""
     cross = _MatrixPerBin.apply(spectra, others.transpose(1, 2).conj())
     circle = torch.fft.irfft(cross)
     window = torch.cat([circle[..., -lags // 2 :], circle[..., : lags // 2]], dim=-1)

@@ -5,7 +5,9 @@ describe millions of images. A kernel adds each image to a time grid finer than 
 linear interpolation, and one FFT then band-limits and decimates. A path is a (source, mic) pair.
 """
 
+import importlib.util
 import math
+import os
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -16,12 +18,15 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 
 from ..acoustics import SPEED_OF_SOUND
+from ..acoustics.errors import require
 from .rooms import Room
 
 SINC_TAPS = 128  # of the interpolating filter, in output samples
 HIGH_PASS_HZ = 100.0
 # Fine-grid values in work at once: a CPU wants them in its cache, a GPU wants large launches.
 CPU_CHUNK, DEVICE_CHUNK = 2**20, 2**28
+# GPU kernels add integers, whose sum does not depend on their order, so scenes are reproducible.
+FIXED_POINT = 2.0**44
 
 
 class Images(NamedTuple):
@@ -37,16 +42,23 @@ class Images(NamedTuple):
 Kernel = Callable[[Images, int], Tensor]  # -> [path, fine sample]
 
 
-def _kernel(backend: str, device: torch.device) -> Kernel:
-    if backend == "numba" or (backend == "auto" and device.type == "cpu"):
-        from .kernel_numba import add_images
-    else:
-        from .kernel_torch import add_images
-    return add_images
+def kernel_for(backend: str, device: torch.device) -> Kernel:
+    if backend == "auto":
+        has_triton = device.type == "cuda" and importlib.util.find_spec("triton")
+        backend = "numba" if device.type == "cpu" else "triton" if has_triton else "torch"
+    if backend == "triton":
+        usable = device.type == "cuda" or os.environ.get("TRITON_INTERPRET") == "1"
+        require(
+            usable and importlib.util.find_spec("triton"),
+            "The triton backend needs Triton and CUDA.",
+        )
+    return importlib.import_module(f".kernel_{backend}", __package__).add_images
 
 
 def to_device(values: object, device: torch.device, dtype: torch.dtype = torch.float32) -> Tensor:
-    return torch.as_tensor(np.asarray(values), dtype=dtype).to(device, non_blocking=True)
+    tensor = torch.as_tensor(np.asarray(values), dtype=dtype)
+    # Only a copy from pinned memory lets the host run ahead.
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 def _paths(room: Room, sample_rate: float) -> np.ndarray:
@@ -116,7 +128,7 @@ def image_responses(
     high_pass: bool,
 ) -> Tensor:
     """[path, sample]: room by room, source by source, zero after each room's own length."""
-    add_images = _kernel(backend, device)
+    add_images = kernel_for(backend, device)
     described = np.concatenate([_paths(room, sample_rate) for room in rooms])
     paths, lengths = to_device(described, device), described[:, -1, 0].astype(int)
     counts = lengths * SPEED_OF_SOUND / sample_rate / described[:, 0].min(1) + 2

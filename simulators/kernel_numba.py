@@ -80,8 +80,8 @@ def _add_images(
 def add_images(images: Images, samples: int) -> Tensor:
     out = torch.empty(len(images.reach), samples)
     threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
     # Numba's first call resets the OpenMP thread count, which torch shares.
     torch.set_num_threads(threads)
-    _add_images(*(table.contiguous().cpu().numpy() for table in images), out.numpy())
+    _add_images(*[table.contiguous().cpu().numpy() for table in (*images, out)])
     return out.to(images.reach.device)

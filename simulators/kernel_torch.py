@@ -3,11 +3,9 @@
 import torch
 from torch import Tensor
 
-from .images import Images
+from .images import FIXED_POINT, Images
 
 IMAGES_AT_ONCE = 2**24
-# Integer sums do not depend on their order, so a GPU gives the same response every time.
-FIXED_POINT = 2.0**44
 
 
 def add_images(images: Images, samples: int) -> Tensor:

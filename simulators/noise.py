@@ -1,4 +1,4 @@
-"""Gaussian noise that depends on its seeds alone: not on the batch, the device or other channels."""
+"""Gaussian noise that depends on its seeds alone, not on the batch or the device."""
 
 import math
 from functools import lru_cache

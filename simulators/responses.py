@@ -11,10 +11,11 @@ from torch import Tensor
 from ..acoustics import SAMPLE_RATE
 from ..acoustics.audio import check_rate
 from ..acoustics.errors import InputError, require, unknown
-from .images import fft_size, image_responses
+from .gpurir import gpurir_responses, require_gpurir
+from .images import fft_size, image_responses, kernel_for
 from .rooms import ABSORPTIONS, Room, check_points, check_room, wall_reflection
 
-BACKENDS = ("auto", "numba", "torch")
+BACKENDS = ("auto", "numba", "torch", "triton", "gpurir")
 EXACT_OVERSAMPLE = 8
 
 
@@ -36,6 +37,14 @@ class SimulatorConfig:
         require(2 <= self.train_oversample <= 16, "simulator.train_oversample must be 2 to 16.")
 
 
+def check_backend(backend: str, device: torch.device) -> None:
+    """Refuses a backend that cannot run here, without starting CUDA."""
+    if backend == "gpurir":
+        require_gpurir(device)
+    else:
+        kernel_for(backend, device)
+
+
 def simulate(
     rooms: Sequence[Room],
     device: torch.device,
@@ -45,7 +54,10 @@ def simulate(
     oversample: int = EXACT_OVERSAMPLE,
 ) -> Tensor:
     """[source, mic, sample] for the sources of all the rooms, which have equally many mics."""
-    responses = image_responses(rooms, sample_rate, device, backend, oversample, high_pass)
+    if backend == "gpurir":
+        responses = gpurir_responses(rooms, sample_rate, device, high_pass)
+    else:
+        responses = image_responses(rooms, sample_rate, device, backend, oversample, high_pass)
     return responses.unflatten(0, (-1, len(rooms[0].mics)))
 
 

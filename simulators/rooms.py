@@ -57,7 +57,7 @@ def check_room(size: np.ndarray, t60: float, seconds: float) -> None:
 
 def check_points(size: np.ndarray, sources: np.ndarray, mics: np.ndarray) -> None:
     for kind, points in (("Source", sources), ("Microphone", mics)):
-        require(points.ndim == 2 and points.shape[1] == 3, f"{kind} positions must be [x, y, z].")
+        require(len(points) and points.shape[1:] == (3,), f"{kind} positions must be [x, y, z].")
         for place in np.flatnonzero(~((points >= 0) & (points <= size)).all(1)):
             raise InputError(f"{kind} {place + 1} at {points[place].tolist()} is outside the room.")
     distances = np.linalg.norm(sources[:, None] - mics, axis=-1)

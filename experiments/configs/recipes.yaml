@@ -13,7 +13,7 @@ all:
 ddess:
   data: {batch_size: 4, train_seconds: 1.008}
   optim: {name: muon, lr: 0.003, weight_decay: 0.02}
-  trainer: {max_steps: 16000, val_check_interval: 4000}
+  trainer: {max_steps: 17000, val_check_interval: 4250}
 
 conv-tasnet:
   data: {batch_size: 4, train_seconds: 1.0}
@@ -32,5 +32,5 @@ e2esl:
 
 beam-fence:
   data: {batch_size: 4, train_seconds: 1.52}
-  optim: {name: muon, lr: 0.006, weight_decay: 0.02}
+  optim: {name: muon, lr: 0.008, weight_decay: 0.02}
   trainer: {max_steps: 4000}

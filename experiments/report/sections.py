@@ -18,6 +18,7 @@ from ..printing import METRICS, cell, heading
 from ..runs import Run
 from ..tasks import TASKS
 from . import charts
+from .charts import Chart
 from .published import E2ESL_ROOMS, POSTER, e2esl_curve
 
 NOT_LIKE_FOR_LIKE = "published; not like for like"
@@ -36,7 +37,7 @@ class Table:
 class Panel:
     title: str
     note: str = ""
-    charts: list[charts.Chart] = field(default_factory=list)
+    charts: list[Chart] = field(default_factory=list)
     table: Table | None = None
     audio: dict[str, dict[str, str]] = field(default_factory=dict)
 
@@ -144,7 +145,7 @@ def ablation_section(name: str, run: Run) -> Section:
         as_in_paper and set(results[0]["rooms"]) <= set(E2ESL_ROOMS) and results[0]["rooms"]
     )
 
-    def chart(title: str, metric: str, room: str = "all") -> charts.Chart:
+    def chart(title: str, metric: str, room: str = "all") -> Chart:
         def summary(row: dict[str, Any]) -> dict[str, Any]:
             return (
                 row
@@ -163,7 +164,7 @@ def ablation_section(name: str, run: Run) -> Section:
         f"{results[0]['scenes']} test scenes, {metrics['speech']} speech. Bars are 95 % intervals."
     )
     if as_in_paper:
-        note += " The published curve is on TIMIT, with answers at cell centres and the room's size unknown."
+        note += " The published curve is on TIMIT, snapped to cells, with the room's size unknown."
     panels = [Panel(f"By {axis}", note, [chart(heading(key), key) for key in TASKS[task].headline])]
     for metric in TASKS[task].headline if results[0].get("rooms") else ():
         rooms = [

@@ -46,7 +46,7 @@ def _sweep_path(run: Run, spec: Spec, count: int, settings: WandbConfig) -> str:
                     name = wandb.sweep(content, entity, project)
             except wandb.Error as error:
                 raise InputError(
-                    f"W&B did not create the sweep ({error}); add wandb.mode=offline to run it here."
+                    f"W&B did not create the sweep ({error}); wandb.mode=offline runs it here."
                 ) from None
             write_json(file, {"sweep": f"{entity}/{project}/{name}"})
     return read_json(file)["sweep"]

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from ..locating import Nodes, box_points
+from ..locating import Nodes, box_points, pick
 
 ZOOMS, ZOOM_GRID, ZOOM_DEVIATIONS = 3, (14, 14, 7), 3.5
+DESCENT_STEPS = 6
 PROPOSAL_SCALES = (0.004, 0.015, 0.05, 0.15, 0.5)
 PROPOSALS = 64  # at each scale, round each centre
 
@@ -82,17 +84,39 @@ class Likelihood(NamedTuple):
 
     def zoom(self, points: Tensor, step: Tensor, chances: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Closes in from a coarse grid. Returns the last grid's points, step and probabilities."""
+        centre, reach = _box_round(points, step, chances)
+        found = self._close_in(centre, reach)
+        if self.arrivals is None:
+            return found
+        # Sharp arrivals can peak outside the box that the blurred grid chose.
+        rivals = torch.stack([self._descend(centre), pick(found[0], found[2].argmax(1))], dim=1)
+        missed = self.score(rivals).diff() < -1
+        if not missed.any():
+            return found
+        return self._close_in(rivals[:, 0].where(missed, centre), (step / 2).where(missed, reach))
+
+    def _close_in(self, centre: Tensor, reach: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         for _ in range(ZOOMS):
-            mean = (chances[..., None] * points).sum(1)
-            deviation = (chances[..., None] * (points - mean[:, None]).square()).sum(1).sqrt()
-            reach = torch.maximum(ZOOM_DEVIATIONS * deviation, 1.2 * step)
-            low, high = (
-                (mean - reach).maximum(self.nodes.low),
-                (mean + reach).minimum(self.nodes.high),
-            )
-            points, step = box_points(low, high, ZOOM_GRID)
+            low = (centre - reach).maximum(self.nodes.low)
+            points, step = box_points(low, (centre + reach).minimum(self.nodes.high), ZOOM_GRID)
             chances = self.score(points, step).softmax(1)
+            centre, reach = _box_round(points, step, chances)
         return points, step, chances
+
+    def _descend(self, point: Tensor) -> Tensor:
+        """Gauss-Newton steps on the arrivals, with the moment of speaking as a fourth unknown."""
+        assert self.arrivals is not None
+        damping = torch.diag(point.new_tensor([4.0, 4.0, 4.0, 1e-3]))
+        for _ in range(DESCENT_STEPS):
+            metres, variance = ranges(self.nodes, point[:, None])
+            slopes = pad((point[:, None] - self.nodes.mics) / metres, (0, 1), value=1.0)
+            weighted = (slopes / (variance + self.arrivals.variance)).mT
+            misses = weighted @ (self.arrivals.metres - metres)
+            move = torch.linalg.solve_ex(weighted @ slopes + damping, misses).result[:, :3, 0]
+            point = (point + move.nan_to_num().clamp(-0.5, 0.5)).clamp(
+                self.nodes.low, self.nodes.high
+            )
+        return point
 
     def log_density(self, truth: Tensor, peak: Tensor) -> Tensor:
         """[batch]: at the truth, relative to a uniform density over the search box.
@@ -116,6 +140,13 @@ class Likelihood(NamedTuple):
         inside = ((points >= low) & (points <= low + size)).all(-1)
         scores = self.score(points)
         return scores[:, 0] - (scores - density.log()).where(inside, -torch.inf).logsumexp(1)
+
+
+def _box_round(points: Tensor, step: Tensor, chances: Tensor) -> tuple[Tensor, Tensor]:
+    """The centre and half-size of a box that holds a grid's probability."""
+    mean = (chances[..., None] * points).sum(1)
+    deviation = (chances[..., None] * (points - mean[:, None]).square()).sum(1).sqrt()
+    return mean, torch.maximum(ZOOM_DEVIATIONS * deviation, 1.2 * step)
 
 
 @cache

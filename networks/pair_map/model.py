@@ -1,7 +1,7 @@
 """How pair-map's parts fit together.
 
 1. Each node is whitened, with learned weights that favour direct sound.
-2. Every node is correlated with the few that sound nearest (the anchors), so time is linear in nodes.
+2. Each is correlated with the few that sound nearest (the anchors), so time is linear in nodes.
 3. Each pair's delay distribution and each node's distance are summed into a coarse map.
 4. From that map's peak, each node gets one arrival time and a trust in it. Their likelihood, which
    knows how position error acts along each line of sight, is searched to the millimetre.

@@ -1,0 +1,182 @@
+"""The networks: in training, locating, and streaming."""
+
+import itertools
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from ...acoustics import SAMPLE_RATE
+from ...inference import Fence, Localizer
+from ...inference.export import export_onnx
+from ...inference.model_files import Model
+from ...networks import NETWORKS
+from ...networks.beams import HOP
+from ...networks.ddess import DDESS, DDESSOptions
+from ..config import load_config
+from ..trainers import has_fast_bf16, reuse_freed_memory
+from .timing import best_device, one_thread, seconds
+
+TRAININGS = (
+    ("localize/default", "pair-map"),
+    ("localize/paper", "e2esl"),
+    ("fence/default", "beam-fence"),
+    ("fence/poster", "ddess"),
+    ("fence/poster", "conv-tasnet"),
+)
+
+
+def one_scene(name: str, *overrides: str) -> tuple[np.ndarray, Any]:
+    """A test scene's audio and layout."""
+    data = load_config(name, overrides).datamodule()
+    scene = data.scenes["test"][0]
+    (batch,) = data.render("test", [scene], torch.device("cpu"))
+    return (batch.audio if name.startswith("localize") else batch.mixture)[0].numpy(), scene.layout
+
+
+def _training_row(name: str, network_name: str) -> dict[str, Any]:
+    device = best_device()
+    # At full size these two are for a GPU; one scene at a time is enough to time them on a CPU.
+    heavy = device.type == "cpu" and network_name in ("e2esl", "conv-tasnet")
+    config = load_config(name, [f"model.name={network_name}", *["data.batch_size=1"] * heavy])
+    kind, data, size = NETWORKS[network_name], config.datamodule(), config.data.batch_size
+    network = kind(kind.Options(**config.options)).to(device)
+    optimizer, steps = config.optim.build(network), 3 if heavy else 16
+
+    def simulate(step: int) -> list[Any]:
+        scenes = [data.scenes["train"][index] for index in range(step * size, (step + 1) * size)]
+        return data.render("train", scenes, device)
+
+    def learn() -> None:
+        for groups in batches:
+            with torch.autocast(device.type, torch.bfloat16, has_fast_bf16(device.type)):
+                loss = torch.stack([network.loss(group) for group in groups]).mean()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+
+    batches = [simulate(step) for step in range(steps)]
+    simulating = seconds(lambda: [simulate(step) for step in range(steps)], 1, warm_up=False)
+    total = simulating + seconds(learn, 1)
+    return {
+        "network": network_name,
+        "config": name,
+        "scenes_per_second": steps * size / total,
+        "simulation_share": simulating / total,
+    }
+
+
+def bench_training() -> list[dict[str, Any]]:
+    """training steps at each network's default size."""
+    reuse_freed_memory()
+    torch.set_flush_denormal(True)
+    rows = [_training_row(*training) for training in TRAININGS]
+    torch.set_flush_denormal(False)
+    return rows
+
+
+def bench_localizer() -> list[dict[str, Any]]:
+    """Localizer.locate on 2 s of audio, on the CPU."""
+    localizers, rows = {name: Localizer.load(name) for name in ("default", "srp-phat")}, []
+    for nodes, side in (*itertools.product((4, 10, 30, 64, 128), [7]), (30, 3), (30, 15), (30, 30)):
+        audio, layout = one_scene(
+            "localize/sparse", f"data.nodes={nodes}", f"data.room_side={side}"
+        )
+        row: dict[str, float] = {"nodes": nodes, "area_m2": side**2}
+        for name, localizer in localizers.items():
+            work = partial(localizer.locate, audio, SAMPLE_RATE, layout)
+            row[f"{name}_ms"] = 1000 * seconds(work, 7 if name == "default" else 1)
+        rows.append(row)
+    return rows
+
+
+def _macs(work: Any, network: torch.nn.Module) -> int:
+    """Of matrix products, convolutions and LSTMs."""
+    recurrent = []
+
+    def count(lstm: Any, inputs: Any, _: Any) -> None:
+        weights = sum(w.numel() for name, w in lstm.named_parameters() if name.startswith("weight"))
+        recurrent.append(weights * inputs[0].shape[:2].numel())
+
+    lstms = [module for module in network.modules() if isinstance(module, torch.nn.LSTM)]
+    hooks = [lstm.register_forward_hook(count) for lstm in lstms]
+    with FlopCounterMode(display=False) as counter:
+        work()
+    for hook in hooks:
+        hook.remove()
+    inside = [
+        c for name, c in counter.get_flop_counts().items() if name.endswith(("across", "along"))
+    ]
+    return (counter.get_total_flops() - sum(sum(c.values()) for c in inside)) // 2 + sum(recurrent)
+
+
+def _lookahead_ms(fence: Fence, audio: np.ndarray) -> float:
+    """How far back a change to the input reaches in the output, at worst."""
+    before, worst = fence.separate(audio, SAMPLE_RATE)[fence.names[0]], 0
+    for start in (128 * HOP + HOP // 2, 129 * HOP - 1):
+        changed = audio.copy()
+        # With no change to the mean, which models that work on whole stretches take out.
+        changed[:, start], changed[:, -1] = changed[:, start] + 0.5, changed[:, -1] - 0.5
+        moved = np.abs(fence.separate(changed, SAMPLE_RATE)[fence.names[0]] - before) > 1e-6
+        worst = max(worst, start - int(moved.argmax()))
+    return 1000 * worst / SAMPLE_RATE
+
+
+def _onnx_times(fence: Fence, audio: np.ndarray) -> tuple[np.ndarray, int]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    with tempfile.TemporaryDirectory() as folder:
+        export_onnx(fence, file := Path(folder) / "fence.onnx")
+        session, size = onnxruntime.InferenceSession(file, options), file.stat().st_size
+    names = [item.name for item in session.get_inputs()]
+    state = [np.zeros(item.shape, np.float32) for item in session.get_inputs()[1:]]
+    times = []
+    for hop in np.split(np.tile(audio, 15), 15 * audio.shape[1] // HOP, axis=1):
+        start = time.perf_counter()
+        _, *state = session.run(None, dict(zip(names, [hop, *state], strict=True)))
+        times.append(time.perf_counter() - start)
+    return np.array(times), size
+
+
+def bench_fence() -> list[dict[str, Any]]:
+    """the poster's array and two zones, on one core. A frame is 16 ms."""
+    audio, layout = one_scene("fence/poster")
+    frames, frame_seconds = audio.shape[1] // HOP, HOP / SAMPLE_RATE
+    ours = Fence.load("default", layout)
+    # Its speed does not depend on its weights.
+    ddess = Fence(Model("ddess", DDESS(DDESSOptions()).eval()), layout)
+
+    def row(name: str, fence: Fence, each: float, **more: Any) -> dict[str, Any]:
+        sizes = {"parameters": fence.model.parameters, "bytes": 4 * fence.model.parameters}
+        return {
+            "fence": name,
+            **sizes,
+            "frame_ms": 1000 * each,
+            "times_real_time": frame_seconds / each,
+            **more,
+        }
+
+    rows = []
+    with one_thread():
+        for name, fence in (("beam-fence, whole file", ours), ("ddess, whole file", ddess)):
+            work = partial(fence.separate, audio, SAMPLE_RATE)
+            macs, ahead = _macs(work, fence.model.network) // frames, _lookahead_ms(fence, audio)
+            rows.append(
+                row(name, fence, seconds(work) / frames, macs_per_frame=macs, latency_ms=ahead)
+            )
+        stream, hops = ours.stream(), np.split(audio, frames, axis=1)
+        each = seconds(lambda: [stream.process(hop) for hop in hops], 3) / frames
+        rows.append(row("beam-fence, stream", ours, each))
+        times, size = _onnx_times(ours, audio)
+    late = {
+        "bytes": size,
+        "slowest_ms": 1000 * times.max(),
+        "late_blocks": int((times > frame_seconds).sum()),
+    }
+    return [*rows, row("beam-fence, ONNX Runtime", ours, times.mean(), **late)]

@@ -1,0 +1,92 @@
+import logging
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+from soundfence.acoustics import InputError
+from soundfence.datamodules.corpus import EMBEDDED, Corpus
+
+
+def write(name, audio=None, rate=16000, kind=None):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    audio = np.random.default_rng(0).uniform(-0.3, 0.3, rate // 2) if audio is None else audio
+    soundfile.write(name, audio, rate, format=kind)
+
+
+def speakers(folder="corpus"):
+    return {split: sorted(found) for split, found in Corpus(Path(folder), True).splits.items()}
+
+
+def test_timit_is_read_once_and_its_test_speakers_are_halved():
+    for name in ("TRAIN/DR1/FAAA0", "TRAIN/DR2/MBBB0", "TEST/DR1/FCCC0", "TEST/DR1/MDDD0"):
+        write(f"corpus/TIMIT/{name}/SA1.WAV", kind="NIST")
+        write(f"corpus/TIMIT/{name}/SA1.WAV.wav")
+    found = speakers()
+    assert found["train"] == ["faaa0", "mbbb0"]
+    assert sorted(found["valid"] + found["test"]) == ["fccc0", "mddd0"]
+    assert len(Corpus(Path("corpus"), True).splits["train"]["faaa0"]) == 1
+
+
+def test_librispeechs_splits_are_kept_and_no_speaker_is_in_two():
+    for split, speaker in (
+        ("train-clean-100", 1),
+        ("train-other-500", 2),
+        ("train-clean-100", 4),
+        ("dev-clean", 3),
+        ("test-clean", 4),
+    ):
+        write(f"corpus/{split}/{speaker}/7/{speaker}-7-0.flac")
+    assert speakers() == {"train": ["1", "2"], "valid": ["3"], "test": ["4"]}
+
+
+@pytest.mark.parametrize("pattern", ["corpus/wav/{}/{}.wav", "corpus/{}_{}.wav"])
+def test_any_folder_is_split_by_speaker(pattern):
+    for speaker in "abcdefghij":
+        for take in range(2):
+            write(pattern.format(speaker, take))
+    found = speakers()
+    assert sorted(name for names in found.values() for name in names) == list("abcdefghij")
+    assert [len(names) for names in found.values()] == [8, 1, 1]
+
+
+def test_bad_files_are_skipped_and_counted_in_one_line(caplog):
+    for name in "abc":
+        write(f"corpus/{name}/good.wav")
+    write("corpus/a/stereo.wav", np.random.default_rng(0).uniform(-1, 1, (44100, 2)), 44100)
+    write("corpus/a/silent.wav", np.zeros(16000))
+    write("corpus/b/short.wav", np.ones(100))
+    Path("corpus/c/broken.wav").write_text("not audio")
+    with caplog.at_level(logging.INFO, "soundfence"):
+        corpus = Corpus(Path("corpus"), True)
+    (line,) = [record.getMessage() for record in caplog.records]
+    assert "1 broken, skipped; 1 converted to 16 kHz mono; 1 silent, skipped; 1 too short" in line
+    clips = corpus.clips(np.random.default_rng(0), "train", 2, 32000)
+    np.testing.assert_allclose(clips.var(1), 1, rtol=1e-3)
+
+
+def test_pauses_are_removed():
+    burst = np.random.default_rng(0).uniform(-0.3, 0.3, 8000)
+    for name in "abc":
+        write(f"corpus/{name}.wav", np.concatenate([burst, np.zeros(32000), burst]))
+    clip = Corpus(Path("corpus"), True).clips(np.random.default_rng(0), "test", 1, 32000)
+    assert (clip.reshape(-1, 320).var(1) > 0.1).mean() > 0.9
+
+
+def test_a_long_file_is_read_in_pieces():
+    for name in "abc":
+        write(f"corpus/{name}.wav", np.random.default_rng(0).uniform(-0.3, 0.3, 8000 * 70), 8000)
+    (pieces,) = Corpus(Path("corpus"), True).splits["test"].values()
+    assert [piece.frames / 8000 for piece in pieces] == [17.5] * 4
+
+
+def test_too_little_speech_is_refused():
+    write("corpus/only.wav")
+    with pytest.raises(InputError, match="at least three"):
+        speakers()
+
+
+def test_the_embedded_corpus_is_small_and_split_by_sentence():
+    assert sum(file.stat().st_size for file in EMBEDDED.rglob("*.ogg")) < 2e6
+    assert [len(names) for names in speakers(EMBEDDED).values()] == [33, 6, 5]

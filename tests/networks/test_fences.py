@@ -1,0 +1,74 @@
+import math
+
+import pytest
+import torch
+
+from soundfence.acoustics import Layout, Zone
+from soundfence.networks import NETWORKS
+from soundfence.networks.beams import ELEVATION, diffuse_coherence, steering, superdirective
+from soundfence.networks.fencing import Array
+
+FENCES = [name for name, kind in NETWORKS.items() if kind.task == "fence"]
+
+
+def build(name, **options):
+    torch.manual_seed(0)
+    kind = NETWORKS[name]
+    return kind(kind.Options(**{"preset": "small"} if name == "conv-tasnet" else options))
+
+
+@pytest.fixture(scope="module")
+def batch(render):
+    return render("fence/hard", "data.seconds=0.5", "data.single_talk=0")
+
+
+@pytest.mark.parametrize("name", FENCES)
+@torch.no_grad()
+def test_the_filtered_parts_sum_to_the_output(name, batch, error_db):
+    signals, apply = build(name).eval()(batch)
+    noise = batch.mixture - batch.parts.sum(1)
+    assert signals.shape == (1, 2, 8000)
+    assert (
+        error_db(sum(apply(part[:, None]) for part in (*batch.parts.unbind(1), noise)), signals)
+        < -80
+    )
+
+
+def test_the_published_networks_have_their_published_sizes():
+    def millions(kind, **options):
+        return sum(weight.numel() for weight in kind(kind.Options(**options)).parameters()) / 1e6
+
+    assert millions(NETWORKS["ddess"]) == pytest.approx(1.08, abs=0.01)
+    assert millions(NETWORKS["conv-tasnet"], mics=1) == pytest.approx(5.1, abs=0.06)
+
+
+@torch.no_grad()
+def test_hard_masks_give_a_bin_to_one_zone(batch):
+    model = build("ddess", masks="hard").eval()
+    model.classify.bias[:] = torch.tensor([0, 1e3, 0])
+    silent, whole = model(batch).signals[0]
+    assert not silent.any()
+    torch.testing.assert_close(whole, batch.mixture[0, 0], atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["ddess", "conv-tasnet", "beam-fence"])
+def test_a_few_steps_on_one_scene_lower_the_loss(name, batch):
+    model = build(name)
+    optimizer, losses = torch.optim.Adam(model.parameters(), 2e-3), []
+    for _ in range(8):
+        optimizer.zero_grad()
+        (loss := model.loss(batch)).backward()
+        optimizer.step()
+        losses.append(loss.item())
+    assert losses[-1] < losses[0] - 0.1
+
+
+def test_a_superdirective_pair_has_the_textbook_gain():
+    """Two close microphones have directivity 1 + 3 cos²(angle off their axis)."""
+    layout = Layout.from_dict({"mics": [[0, 0, 0], [0.01, 0, 0]]})
+    mics = Array.from_layouts([Layout(layout.mics, zones=(Zone("a", -9, 9),))], "cpu").mics
+    coherence, steer = diffuse_coherence(mics), steering(mics, torch.zeros(1, 1))
+    weights = superdirective(coherence, steer, 1e-6)[0, 32, :, 0]
+    assert (weights @ steer[0, 32, :, 0]).item() == pytest.approx(1, abs=1e-4)
+    noise = (weights.conj() @ coherence[0, 32].to(weights.dtype) @ weights).real
+    assert 1 / noise.item() == pytest.approx(1 + 3 * math.cos(ELEVATION) ** 2, rel=0.02)

@@ -1,0 +1,119 @@
+import numpy as np
+import pytest
+import torch
+
+from soundfence.inference.model_files import load_model
+from soundfence.networks.correlation import block_spectra, cross_correlations, two_step
+from soundfence.networks.e2esl import E2ESL, E2ESLOptions
+from soundfence.networks.locating import Nodes
+from soundfence.networks.pair_map.likelihood import median_and_radius, ranges
+from soundfence.networks.pair_map.model import PairMap, PairMapOptions
+
+
+def network(name):
+    torch.manual_seed(0)
+    return (
+        E2ESL(E2ESLOptions(32)).eval() if name == "e2esl" else load_model(name, "localize").network
+    )
+
+
+@pytest.mark.parametrize("name", ["default", "srp-phat", "loudest-node", "e2esl"])
+@torch.no_grad()
+def test_the_order_of_nodes_and_the_level_change_nothing(name, render):
+    batch, model = render("localize/paper", "data.nodes=9", "data.t60=0.4"), network(name)
+    order = torch.randperm(9)
+    first = model(batch.audio, batch.nodes)
+    second = model(
+        0.01 * batch.audio[:, order], batch.nodes._replace(mics=batch.nodes.mics[:, order])
+    )
+    torch.testing.assert_close(first.position, second.position, atol=2e-3, rtol=0)
+    assert first.heatmap.sum() == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["default", "srp-phat"])
+@torch.no_grad()
+def test_surveyed_microphones_find_the_talker_at_any_height(name, render):
+    settings = [
+        "data.nodes=10",
+        "data.t60=0.3",
+        "data.talker_height=[0.5, 2]",
+        "data.node_height=[0.3, 2.4]",
+    ]
+    for index in range(3):
+        batch = render("localize/sparse", *settings, index=index)
+        assert (
+            network(name)(batch.audio, batch.nodes).position - batch.talker[:, :2]
+        ).norm() < 0.03
+
+
+def test_e2esl_has_the_layers_of_table_two():
+    model = E2ESL(E2ESLOptions())
+
+    def sizes(stack):
+        return [(m.in_features, m.out_features) for m in stack if isinstance(m, torch.nn.Linear)]
+
+    assert sizes(model.position_encoder) == [(225, 512), (512, 256)]
+    assert sizes(model.node_encoder) == [(512, 1024), (1024, 512), (512, 256)]
+    assert sizes(model.output) == [(512, 1024), (1024, 1024), (1024, 225)]
+    layers = [*model.spatial, model.fusion, model.temporal]
+    assert [(one.attention.embed_dim, one.attention.num_heads) for one in layers] == [(512, 4)] * 4
+    assert all(sizes(one.feed_forward) == [(512, 512)] * 2 for one in layers)
+
+
+@torch.no_grad()
+def test_e2esl_knows_only_cells_and_answers_with_a_cells_centre(render):
+    batch, model = render("localize/paper", "data.nodes=5", "data.t60=0.3"), network("e2esl")
+    found = model(batch.audio, batch.nodes)
+    nudged = model(batch.audio, batch.nodes._replace(mics=batch.nodes.mics + 0.1))
+    assert torch.equal(found.heatmap, nudged.heatmap)
+    np.testing.assert_allclose(found.position[0] / batch.nodes.high[0, :2] * 15 % 1, 0.5, atol=1e-4)
+
+
+@pytest.mark.parametrize("config", ["localize/paper", "localize/unsynced"])
+@pytest.mark.parametrize(
+    "build", [lambda: PairMap(PairMapOptions()), lambda: E2ESL(E2ESLOptions(32))]
+)
+def test_a_few_steps_on_one_scene_lower_the_loss(build, config, render):
+    torch.manual_seed(0)
+    batch, model = render(config, "data.nodes=5", "data.seconds=0.5", "data.t60=0.3"), build()
+    optimizer, losses = torch.optim.Adam(model.parameters(), 2e-3), []
+    for _ in range(12):
+        optimizer.zero_grad()
+        (loss := model.loss(batch)).backward()
+        optimizer.step()
+        losses.append(loss.item())
+    assert losses[-1] < losses[0] - 0.3
+
+
+def test_a_correlation_peaks_at_the_delay_and_has_the_right_gradient():
+    signal = torch.randn(8192, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    signals = torch.stack([signal.roll(37), signal])[None].requires_grad_()
+    spectra = block_spectra(signals, 128)
+    ours = cross_correlations(spectra, spectra, 128)
+    assert ours[0, 0, 1].argmax() == 64 + 37 and ours[0, 1, 0].argmax() == 64 - 37
+    plain = torch.fft.irfft(torch.einsum("bikf,bjkf->bijf", spectra, spectra.conj()))
+    (mine,), (theirs,) = (
+        torch.autograd.grad(x, signals, retain_graph=True)
+        for x in (ours[0, 0, 1, 64], plain[0, 0, 1, 0])
+    )
+    torch.testing.assert_close(mine, theirs)
+
+
+def test_delays_add_up_round_a_triangle():
+    first, second = (torch.eye(128)[64 + lag].view(1, 1, 1, -1) for lag in (10, -25))
+    assert two_step(first, second).argmax() == 64 - 15
+
+
+def test_the_distance_to_an_uncertain_node_matches_sampling():
+    error, points = torch.tensor([[0.2, 0.25, 0.5]]), torch.tensor([[[3, 1, 0.3], [0.7, 0.2, 0.1]]])
+    nodes = Nodes(torch.zeros(1, 1, 3), error, -error, error, torch.ones(1), True)
+    true = (torch.rand(100000, 3, generator=torch.Generator().manual_seed(0)) * 2 - 1) * error
+    sampled, (mean, variance) = torch.cdist(points[0], true), ranges(nodes, points)
+    np.testing.assert_allclose(mean.flatten(), sampled.mean(1), atol=0.005)
+    np.testing.assert_allclose(variance.flatten(), sampled.var(1), rtol=0.1)
+
+
+def test_the_answer_is_the_heavier_of_two_peaks_not_their_mean():
+    points, chances = torch.tensor([[[0, 0], [4, 3.0]]]), torch.tensor([[0.7, 0.3]])
+    position, radius = median_and_radius(points, chances, torch.full((1, 2), 0.01))
+    assert position.norm() < 0.01 and radius == pytest.approx(5, abs=0.01)
