@@ -280,6 +280,7 @@ def export(
     model: ModelArgument,
     layout: LayoutFile,
     out: Annotated[Path, Option(help="The ONNX file to write.")],
+    int8: Annotated[bool, Option("--int8", help="Store the network's weights in 8 bits.")] = False,
 ) -> None:
     """Write a streaming fence for one layout as an ONNX graph."""
     array = Layout.from_file(layout)
@@ -288,7 +289,7 @@ def export(
 
     loaded = Fence.load(model, array)
     protect_inputs([out], [*array.files, loaded.model.file])
-    export_onnx(loaded, out)
+    export_onnx(loaded, out, int8)
     print(out)
 
 

@@ -5,18 +5,20 @@ import logging
 import warnings
 from pathlib import Path
 
+import onnx
 import torch
+from onnxruntime.quantization import quantize_dynamic
 
 from ..acoustics import SAMPLE_RATE
 from ..acoustics.files import replacing
 from ..networks.beam_stream import STATE_NAMES
-from ..networks.beams import HOP
+from ..networks.beams import FRAME, HOP
 from .fence import Fence
 
 FORMAT_VERSION = 1
 
 
-def export_onnx(fence: Fence, path: Path) -> None:
+def export_onnx(fence: Fence, path: Path, int8: bool = False) -> None:
     hops = fence.hop_processor()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
@@ -40,3 +42,30 @@ def export_onnx(fence: Fence, path: Path) -> None:
     program.model.metadata_props["soundfence"] = json.dumps(about)
     with replacing(path) as partial:
         program.save(partial, external_data=False)
+        if int8:
+            _quantize(partial)
+
+
+def _quantize(path: Path) -> None:
+    """The network's weights only: beams and transforms need all their precision."""
+    model = onnx.load(path)
+    # The exporter's notes on the weights' shapes would contradict the quantized ones.
+    model.graph.ClearField("value_info")
+    shapes = {weight.name: tuple(weight.dims) for weight in model.graph.initializer}
+    exact = [
+        node.name
+        for node in model.graph.node
+        if any(shapes.get(name, ())[:1] == (FRAME,) for name in node.input)
+    ]
+    logging.disable(logging.WARNING)  # its advice to pre-process, on the root logger
+    try:
+        quantize_dynamic(
+            model,
+            path,
+            ["MatMul", "LSTM"],
+            per_channel=True,
+            reduce_range=True,
+            nodes_to_exclude=exact,
+        )
+    finally:
+        logging.disable(logging.NOTSET)

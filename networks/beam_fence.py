@@ -159,7 +159,7 @@ class BeamFence(FenceNetwork):
         Weights and signals are [batch, zone, bin, 2 × signal, frame].
         """
         with full_precision(spectrum):
-            mixed = design.mixing @ spectrum[:, None]
+            mixed = _product(design.mixing, spectrum[:, None])
             features, level = _features(mixed, state.level)
         features = features.flatten(0, 1).permute(0, 3, 1, 2)
         if torch.is_autocast_enabled(spectrum.device.type):
@@ -241,12 +241,21 @@ class BeamFence(FenceNetwork):
             return (losses * (0.3 + 0.7 * mixed)).mean()
 
 
+def _sum_rows(x: Tensor) -> Tensor:
+    """For a single frame, ONNX Runtime is several times faster along the last axis."""
+    return x.flatten(-2).sum(-1, keepdim=True) if x.shape[-1] == 1 else x.sum(-2)
+
+
+def _product(matrix: Tensor, x: Tensor) -> Tensor:
+    return (x.mT @ matrix.mT).mT if x.shape[-1] == 1 else matrix @ x
+
+
 def weighted_sum(weights: Tensor, signals: Tensor) -> Tensor:
     """[..., bin, 2 × signal, frame] twice -> [..., 2, bin, frame]"""
     real, imag = signals.chunk(2, dim=-2)
     # With conjugated weights, the real part is a plain dot product.
     turned = torch.cat([imag, -real], dim=-2)
-    return torch.stack([(weights * signals).sum(-2), (weights * turned).sum(-2)], dim=-3)
+    return torch.stack([_sum_rows(weights * signals), _sum_rows(weights * turned)], dim=-3)
 
 
 def _running_level(power: Tensor, level: Tensor) -> tuple[Tensor, Tensor]:
@@ -266,7 +275,7 @@ def _features(mixed: Tensor, level: Tensor) -> tuple[Tensor, Tensor]:
     """[batch, zone, bin, FEATURES, frame]. None depends on the input's level or phase."""
     real, imag, beam_real, beam_imag = mixed.split([SIGNALS, SIGNALS, BEAMS, BEAMS], dim=-2)
     powers = real * real + imag * imag
-    reference, total = powers[..., :1, :], powers.sum(-2, keepdim=True)
+    reference, total = powers[..., :1, :], _sum_rows(powers).unsqueeze(-2)
     mean, level = _running_level(reference[:, 0, :, 0].mean(1), level)
     mean = mean[:, None, None, None] + TINY
     reference, total = reference / mean + 1e-6, total / mean + 1e-6

@@ -30,6 +30,8 @@ class BeamStream(nn.Module):
         self, audio: Tensor, last_input: Tensor, last_output: Tensor, level: Tensor, memory: Tensor
     ) -> tuple[Tensor, ...]:
         """Whole hops [mic, sample] -> [zone, sample], one hop late, and then the new state."""
+        # Before the first hop the input is taken as level, so that a DC offset is not a click.
+        last_input = last_input.where(memory[0, 0, 0].abs().sum() > 0, audio[:, :1])
         spectrum = analyse(torch.cat([last_input, audio], dim=1)[None])
         design = Design(self.mixing, self.bias)
         weights, signals, state = self.network.filters(spectrum, design, State(level, memory))

@@ -75,7 +75,9 @@ def two_step(chances: Tensor, between: Tensor) -> Tensor:
 
 def blur(values: Tensor, width: Tensor) -> Tensor:
     """A circular Gaussian blur along the last axis; `width` is its deviation, [..., 1]."""
-    turns = torch.fft.rfftfreq(values.shape[-1], device=values.device) * 2 * math.pi
+    turns = (
+        torch.fft.rfftfreq(values.shape[-1], dtype=values.dtype, device=values.device) * 2 * math.pi
+    )
     gain = (-0.5 * (width * turns).square()).clamp(min=-30).exp()
     return torch.fft.irfft(torch.fft.rfft(values) * gain, values.shape[-1])
 

@@ -28,8 +28,8 @@ FINE = 4  # the last zoom reads the correlations at quarter samples
 @dataclass
 class SrpPhatOptions:
     # Chosen on validation scenes.
-    frame: int = 256
-    sharpness: float = 3.0  # positive correlation is raised to this power before it is widened
+    frame: int = 1024
+    sharpness: float = 7.0  # positive correlation is raised to this power before it is widened
     widening: float = 1.0  # times the deviation that the position error gives a delay
 
     def __post_init__(self) -> None:
@@ -104,8 +104,9 @@ class SrpPhat(LocalizerNetwork):
         for part, table in tables:
             if fine > 1:
                 table = fine * torch.fft.irfft(torch.fft.rfft(table), fine * table.shape[-1])
-            widened = blur(table.clamp(min=0) ** self.options.sharpness, width)
-            widened = widened.clamp(min=1e-30) ** (1 / self.options.sharpness)
+            # High powers span more than float32's seven digits.
+            widened = blur(table.clamp(min=0).double() ** self.options.sharpness, width.double())
+            widened = (widened.clamp(min=1e-100) ** (1 / self.options.sharpness)).float()
             power += steered(widened, delays[:, part], delays[:, part.start + 1 :])
         return power
 
