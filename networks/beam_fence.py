@@ -159,7 +159,7 @@ class BeamFence(FenceNetwork):
         Weights and signals are [batch, zone, bin, 2 × signal, frame].
         """
         with full_precision(spectrum):
-            mixed = _product(design.mixing, spectrum[:, None])
+            mixed = design.mixing @ spectrum[:, None]
             features, level = _features(mixed, state.level)
         features = features.flatten(0, 1).permute(0, 3, 1, 2)
         if torch.is_autocast_enabled(spectrum.device.type):
@@ -244,10 +244,6 @@ class BeamFence(FenceNetwork):
 def _sum_rows(x: Tensor) -> Tensor:
     """For a single frame, ONNX Runtime is several times faster along the last axis."""
     return x.flatten(-2).sum(-1, keepdim=True) if x.shape[-1] == 1 else x.sum(-2)
-
-
-def _product(matrix: Tensor, x: Tensor) -> Tensor:
-    return (x.mT @ matrix.mT).mT if x.shape[-1] == 1 else matrix @ x
 
 
 def weighted_sum(weights: Tensor, signals: Tensor) -> Tensor:

@@ -46,6 +46,12 @@ def _linears(*sizes: int) -> nn.Sequential:
     return nn.Sequential(*layers)
 
 
+def _waves(cells: int, count: int) -> Tensor:
+    """[cell, count]: random plane waves, about a room long."""
+    places, _ = box_points(torch.zeros(2), torch.ones(2), (cells, cells))
+    return (places @ (3 * torch.randn(2, count)) + 2 * math.pi * torch.rand(count)).cos()
+
+
 class AttentionLayer(nn.Module):
     """Equations 11 to 13 and 17; with `fuse`, 14 to 16. [batch, item, width] in and out."""
 
@@ -62,7 +68,8 @@ class AttentionLayer(nn.Module):
         query = keys = self.norm(x)
         if self.query is not None:
             query, x = self.query.expand(len(x), -1, -1), x.mean(1, keepdim=True)
-        x = x + self.attention(query, keys, keys, need_weights=False)[0]
+        # Asking for the weights avoids the fused kernel, which is slow in bf16 on a CPU.
+        x = x + self.attention(query, keys, keys, need_weights=x.is_cpu)[0]
         return x + self.feed_forward(x)
 
 
@@ -74,13 +81,18 @@ class E2ESL(LocalizerNetwork):
         super().__init__(options)
         width, areas = options.width, options.cells**2
         self.position_encoder = _linears(areas, width, width // 2)
-        # A one-hot code has a single active input, so its weights start at full size.
-        nn.init.normal_(next(self.position_encoder.parameters()))
         self.node_encoder = _linears(FEATURES, 2 * width, width, width // 2)
         self.spatial = nn.Sequential(AttentionLayer(width), AttentionLayer(width))
         self.fusion = AttentionLayer(width, fuse=True)
         self.temporal = AttentionLayer(width)
         self.output = _linears(width, 2 * width, 2 * width).append(nn.Linear(2 * width, areas))
+        # The paper gives no initialization. From a random one, no cell is like its neighbour, and
+        # the loss stays at chance for thousands of scenes; so both tables of cells start smooth.
+        *_, hidden, _, last, _ = self.output.parameters()
+        with torch.no_grad():
+            next(self.position_encoder.parameters()).copy_(2 * _waves(options.cells, width).T)
+            last.copy_(0.3 * _waves(options.cells, 2 * width))
+            hidden.mul_(0.05)
 
     def _cells(self, points: Tensor, nodes: Nodes) -> Tensor:
         cells = self.options.cells
@@ -91,7 +103,7 @@ class E2ESL(LocalizerNetwork):
     def log_chances(self, audio: Tensor, nodes: Nodes) -> Tensor:
         """[batch, cell]: the per-frame softmax, averaged over time."""
         # One scale for all nodes keeps their relative levels.
-        spectrum = stft(audio / (8 * audio.std((1, 2), keepdim=True) + 1e-20))[..., 1:]
+        spectrum = stft(audio / (16 * audio.square().mean((1, 2), keepdim=True).sqrt() + 1e-20))[..., 1:]
         sound = self.node_encoder(torch.cat([spectrum.imag, spectrum.real], dim=-1).transpose(1, 2))
         codes = one_hot(self._cells(nodes.mics, nodes), self.options.cells**2).float()
         places = self.position_encoder(codes)[:, None].expand_as(sound)

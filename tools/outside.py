@@ -9,12 +9,15 @@ import pyroomacoustics as pra
 import soundfile
 import torch
 from scipy.signal import fftconvolve
+from torchmetrics.functional.audio import scale_invariant_signal_distortion_ratio as si_sdr
 
 from soundfence.acoustics import SAMPLE_RATE, Layout
 from soundfence.acoustics.audio import resample
 from soundfence.datamodules.corpus import open_corpus
 from soundfence.experiments.config import load_config
 from soundfence.inference import Fence, Localizer
+from soundfence.inference.model_files import load_model
+from soundfence.networks.fencing import Array, FenceExample
 
 Rows = list[dict[str, Any]]
 CLIP = 2 * SAMPLE_RATE
@@ -108,6 +111,29 @@ def mismatches(speech: Path, _: Path) -> Rows:
             (fault(x), scene.layout, scene.talker) for x, scene in zip(heard, scenes, strict=True)
         ]
         rows.append({"fault": name, **_score(cases, "default")[0]})
+    return rows
+
+
+def respeaker_mixtures(_: Path, real: Path) -> Rows:
+    """Real double talk with known parts: one talker, and a shifted copy turned round the array.
+
+    The array is a square, so moving each channel along by one turns the whole room by 90°.
+    """
+    audio, rate = soundfile.read(real / "respeaker" / "one_talker_180.wav", dtype="float32")
+    wanted = torch.tensor(resample(audio.T, rate))
+    mics = Layout.from_file(real / "respeaker" / "layout.yaml").mics
+    rows = []
+    for turns in (1, 2, 3):
+        other = wanted.roll((turns, wanted.shape[1] // 2), (0, 1))
+        zones = {"first": [150, 210], "second": [150 + 90 * turns, 210 + 90 * turns]}
+        array = Array.from_layouts([Layout.from_dict({"mics": mics, "zones": zones})], wanted.device)
+        batch = FenceExample((wanted + other)[None], array, torch.stack([wanted, other, 0 * other])[None])
+        row: dict[str, Any] = {"Second talker at": f"{(180 + 90 * turns) % 360}°"}
+        for name in ("default", "oracle-binary"):
+            with torch.no_grad():
+                signals = load_model(name, "fence").network(batch).signals
+            row[f"`{name}`"] = float(si_sdr(signals, batch.targets).mean())
+        rows.append(row)
     return rows
 
 

@@ -2,7 +2,7 @@
 task: localize
 model: {name: pair-map}
 simulator: {absorption: sabine}
-trainer: {max_steps: 6500, val_check_interval: 2500}
+trainer: {max_steps: 5000, val_check_interval: 2500}
 data:
   valid_scenes: 200
   # Rooms as people have them.
