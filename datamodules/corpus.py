@@ -157,14 +157,13 @@ def _index(folder: Path, is_speech: bool) -> dict[str, Speakers]:
     placed = [_split_and_rest(path.relative_to(folder).parts) for path in files]
     names = _speakers([rest for _, rest in placed]) if is_speech else None
     names = names or [path.relative_to(folder).as_posix() for path in files]
-    # A speaker who is in several splits stays only in the last of them.
+    # A speaker who is in several splits goes wholly into the last of them.
     home: dict[str, str] = {}
     for name, (split, _) in zip(names, placed, strict=True):
         home[name] = max(home.get(name, split), split, key=SPLITS.index)
     splits: dict[str, Speakers] = {split: defaultdict(list) for split in SPLITS}
-    for name, (split, _), pieces in zip(names, placed, files.values(), strict=True):
-        if split == home[name]:
-            splits[split][name] += pieces
+    for name, pieces in zip(names, files.values(), strict=True):
+        splits[home[name]][name] += pieces
     _fill_missing_splits(splits)
     require(
         all(splits.values()),

@@ -86,7 +86,8 @@ def train(
             for split in ("valid", "test")
             if split in metrics
         ]
-        print_results(rows, ["model", "split"], settings.data.speech_name)
+        if rows:
+            print_results(rows, ["model", "split"], settings.data.speech_name)
         print(f"The run is in {run.folder}")
 
 

@@ -28,8 +28,8 @@ WHOLE_KEYS = ("zones", "variants")  # a later layer replaces these; it does not 
 # The product sets these itself, or they would break its promises about scenes and checkpoints.
 FIXED_TRAINER_KEYS = {
     "callbacks", "logger", "plugins", "use_distributed_sampler", "enable_checkpointing",
-    "default_root_dir", "model_registry", "barebones", "max_epochs", "min_epochs",
-    "limit_train_batches", "overfit_batches", "check_val_every_n_epoch", "fast_dev_run",
+    "default_root_dir", "model_registry", "barebones", "min_epochs",
+    "overfit_batches", "check_val_every_n_epoch", "fast_dev_run",
 }  # fmt: skip
 MAX_SIZE_OPTION = 8192
 
@@ -180,7 +180,10 @@ def load_config(name: str | Path, overrides: Sequence[str] = ()) -> Config:
         raise unknown(f"model.name for the task {config.task}:", network, names)
 
     recipes = read_yaml(CONFIGS / "recipes.yaml")
-    tree = _merge(_merge(recipes["all"], recipes.get(network, {})), tree)
+    recipe = _merge(recipes["all"], recipes.get(network, {}))
+    if isinstance(config.trainer, dict) and config.trainer.keys() & {"max_time", "max_epochs"}:
+        recipe["trainer"]["max_steps"] = -1
+    tree = _merge(recipe, tree)
     schemas = {
         "data": config.parts.Data,
         "simulator": SimulatorConfig,
@@ -194,10 +197,7 @@ def load_config(name: str | Path, overrides: Sequence[str] = ()) -> Config:
         key for key in inspect.signature(Trainer).parameters if key not in FIXED_TRAINER_KEYS
     ]
     for key in FIXED_TRAINER_KEYS & set(config.trainer if isinstance(config.trainer, dict) else ()):
-        raise InputError(
-            f"trainer.{key} cannot be set: training is one endless stream of scenes, "
-            "limited by trainer.max_steps or trainer.max_time."
-        )
+        raise InputError(f"trainer.{key} cannot be set: soundfence manages it.")
     _check_keys(config.trainer, allowed, "trainer.")
 
     options = config.options

@@ -22,7 +22,7 @@ from ..simulators.responses import check_backend
 from .config import PATH_KEYS, Config, load_config, stated_values
 from .evaluate import about
 from .runs import Run
-from .trainers import build_trainer, check_training_limits
+from .trainers import build_trainer, check_training_limits, limit_epochs
 
 # What may change when a run is resumed: how long it goes on, where it runs, and where files are.
 RESUMABLE = ("trainer.", "wandb.", "checkpoint_seconds", "test", "data.workers", "data.test_scenes")
@@ -73,6 +73,7 @@ def train(
     scoring = Scoring(config.parts.Metrics, config.parts.illustrate)
     monitor, checkpoints = Monitor(), Checkpoints(config.checkpoint_seconds)
     trainer = build_trainer(config.trainer, [monitor, scoring, checkpoints])
+    limit_epochs(trainer, config.trainer, config.data)
     check_backend(config.simulator.backend, trainer.strategy.root_device)
     # Tiny gradients become denormal numbers, which make a CPU many times slower.
     torch.set_flush_denormal(True)
@@ -114,10 +115,8 @@ def train(
             trainer.test(module, data, verbose=False)
         if run:
             results = {split: scores["", None] for split, scores in scoring.summaries.items()}
-            write_csv(
-                run.folder / "scenes.csv",
-                scoring.rows["test" if config.test else "valid"]["", None],
-            )
+            if rows := scoring.rows.get("test") or scoring.rows.get("valid"):
+                write_csv(run.folder / "scenes.csv", rows["", None])
             write_json(run.metrics_file, {"task": config.task, **about(model), **results})
     return run
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import math
 import os
 import platform
 import warnings
@@ -13,9 +14,11 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 
 from ..acoustics.errors import InputError, require
+from ..datamodules.settings import DataConfig
 from ..lightning_modules.supervision import WholeCheckpoints
 
 HARDWARE_KEYS = ("accelerator", "devices", "num_nodes", "strategy")
+EPOCH_BATCHES = 1000  # of endless scenes
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
@@ -73,6 +76,7 @@ def build_trainer(settings: dict[str, Any], callbacks: list[Callback]) -> Traine
         "use_distributed_sampler": False,
         "check_val_every_n_epoch": None,
         "max_epochs": -1,
+        "limit_train_batches": None,
     }
     quiet = {"enable_progress_bar": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
     settings = quiet | settings | fixed
@@ -83,13 +87,29 @@ def build_trainer(settings: dict[str, Any], callbacks: list[Callback]) -> Traine
 
 
 def check_training_limits(settings: dict[str, Any]) -> None:
-    for key in ("max_steps", "log_every_n_steps", "accumulate_grad_batches"):
+    limited = settings.get("max_time") or settings.get("max_epochs")
+    counts = ("max_epochs", "limit_train_batches", "log_every_n_steps", "accumulate_grad_batches")
+    for key in ("max_steps", *counts):
         value = settings.get(key, 1)
-        endless = key == "max_steps" and value == -1 and settings.get("max_time")
+        endless = key == "max_steps" and value == -1 and limited
         positive = type(value) is int and value > 0
         require(positive or endless, f"trainer.{key} must be a positive whole number, not {value}.")
     interval = settings["val_check_interval"]
     require(
         isinstance(interval, str | dict) or (type(interval) is int and interval > 0),
         f"trainer.val_check_interval must be a number of steps, not {interval}.",
+    )
+
+
+def limit_epochs(trainer: Trainer, settings: dict[str, Any], data: DataConfig) -> None:
+    """Training is one stream of scenes, so a limit in epochs becomes one in steps."""
+    if "max_epochs" not in settings:
+        return
+    batches = (
+        data.train_scenes / (data.batch_size * trainer.world_size) if data.train_scenes else None
+    )
+    batches = settings.get("limit_train_batches") or batches or EPOCH_BATCHES
+    steps = math.ceil(settings["max_epochs"] * batches / trainer.accumulate_grad_batches)
+    trainer.fit_loop.epoch_loop.max_steps = (
+        min(steps, trainer.max_steps) if trainer.max_steps > 0 else steps
     )

@@ -57,6 +57,7 @@ class FenceStream:
 class Fence:
     def __init__(self, model: Model, layout: Layout, device: str | torch.device = "cpu") -> None:
         check_fence_array(layout.mics, layout.zones)
+        require(layout.synchronized, "A fence needs microphones that share one clock.")
         check_trained_layout(model, layout)
         for zone, image in mirrored_zones(layout.mics, layout.zones):
             warnings.warn(

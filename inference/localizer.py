@@ -20,6 +20,7 @@ from .activity import FRAMES_A_SECOND, loudest_stretches, loudness, start_offset
 from .model_files import Model, load_model
 
 CLIP_SECONDS, MIN_SECONDS, MOST_CLIPS = 2.0, 0.25, 5
+MOST_VOTERS = 1000
 ACTIVE_RANGE_DB = 30.0
 CHANGE_DB = 3.0
 # The radius of an answer that knows nothing, as a share of the search box's diagonal, is over this.
@@ -176,6 +177,7 @@ def _lost(found: Found) -> bool:
 
 def _consensus(answers: list[Found]) -> Found:
     """The answer that most others agree with. With several talkers, that is one of them."""
+    answers = answers[:: 1 + len(answers) // MOST_VOTERS]
     positions = np.array([found.position for found in answers])
     radii = np.nan_to_num([found.radius for found in answers], nan=0.3)
     trust = 1 / (radii + 0.3)

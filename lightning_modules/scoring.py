@@ -1,5 +1,7 @@
 """The callback that scores validation and test scenes, and logs figures, pictures and audio."""
 
+import signal
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -33,6 +35,9 @@ class Scoring(Callback):
 
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.split = "test" if trainer.testing else "valid"
+        if trainer.testing and threading.current_thread() is threading.main_thread():
+            # Lightning's handler only sets a flag, which its test loop never reads.
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
         count = trainer.datamodule.scenes[self.split].count  # type: ignore[attr-defined]
         self.metrics = {label: self.metric(count).to(pl_module.device) for label in self.labels}
         self.meter = Meter("Scoring") if trainer.testing and trainer.is_global_zero else None

@@ -88,7 +88,7 @@ class DualPath(nn.Module):
         across, _ = self.across(self.norms[0](x).flatten(1, 2))
         x = x + self.outputs[0](across).view(x.shape)
         along = self.norms[1](x).flatten(0, 1).transpose(0, 1)
-        along, state = self.along(along, (memory[:1].to(x.dtype), memory[1:].to(x.dtype)))
+        along, state = self.along(along, memory.to(along.dtype).chunk(2))
         return x + self.outputs[1](along).transpose(0, 1).reshape(x.shape), torch.cat(state)
 
 

@@ -103,7 +103,9 @@ class E2ESL(LocalizerNetwork):
     def log_chances(self, audio: Tensor, nodes: Nodes) -> Tensor:
         """[batch, cell]: the per-frame softmax, averaged over time."""
         # One scale for all nodes keeps their relative levels.
-        spectrum = stft(audio / (16 * audio.square().mean((1, 2), keepdim=True).sqrt() + 1e-20))[..., 1:]
+        spectrum = stft(audio / (16 * audio.square().mean((1, 2), keepdim=True).sqrt() + 1e-20))[
+            ..., 1:
+        ]
         sound = self.node_encoder(torch.cat([spectrum.imag, spectrum.real], dim=-1).transpose(1, 2))
         codes = one_hot(self._cells(nodes.mics, nodes), self.options.cells**2).float()
         places = self.position_encoder(codes)[:, None].expand_as(sound)

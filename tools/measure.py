@@ -26,7 +26,9 @@ ABLATIONS = {
         ("localize/paper", f"{LOCALIZERS} runs/e2esl room-centre", [6, 10, 20, 30], SCENES)
     ],
     "localize-sparse": [("localize/sparse", LOCALIZERS, [], SCENES)],
-    "localize-exact": [("localize/sparse", "default srp-phat", [3, 12, 30], "data.test_scenes=200")],
+    "localize-exact": [
+        ("localize/sparse", "default srp-phat", [3, 12, 30], "data.test_scenes=200")
+    ],
     "localize-unsynced": [("localize/unsynced", LOCALIZERS, [], SCENES)],
     "fence-baselines": [
         ("fence/poster", f"{UNTRAINED} runs/conv-tasnet runs/ddess", [], ""),

@@ -126,8 +126,12 @@ def respeaker_mixtures(_: Path, real: Path) -> Rows:
     for turns in (1, 2, 3):
         other = wanted.roll((turns, wanted.shape[1] // 2), (0, 1))
         zones = {"first": [150, 210], "second": [150 + 90 * turns, 210 + 90 * turns]}
-        array = Array.from_layouts([Layout.from_dict({"mics": mics, "zones": zones})], wanted.device)
-        batch = FenceExample((wanted + other)[None], array, torch.stack([wanted, other, 0 * other])[None])
+        array = Array.from_layouts(
+            [Layout.from_dict({"mics": mics, "zones": zones})], wanted.device
+        )
+        batch = FenceExample(
+            (wanted + other)[None], array, torch.stack([wanted, other, 0 * other])[None]
+        )
         row: dict[str, Any] = {"Second talker at": f"{(180 + 90 * turns) % 360}°"}
         for name in ("default", "oracle-binary"):
             with torch.no_grad():

@@ -168,7 +168,10 @@ TABLES: dict[str, Callable[[], str]] = {
     "fence-own": lambda: markdown(fence_rows("fence-own"), ["Model", *FENCE, "Training"]),
     "fence-arrays": arrays,
     "fence-lone": lambda: markdown(load("fence-lone")),
-    "localizers-exact": lambda: markdown([row | {"Model": model(row)} for row in load("localize-exact")], ["nodes", "Model", "mae_m", "median_m"]),
+    "localizers-exact": lambda: markdown(
+        [row | {"Model": model(row)} for row in load("localize-exact")],
+        ["nodes", "Model", "mae_m", "median_m"],
+    ),
     "fence-real-mixtures": lambda: markdown(load("fence-real-mixtures")),
     "fence-real": lambda: markdown(load("fence-real")),
 }

@@ -226,7 +226,9 @@ def runs_section(runs: Mapping[str, Run]) -> Section:
     for task in TASKS:
         rows, scenes = [], {}
         for name, run in runs.items():
-            if (metrics := run.metrics()).get("task") == task:
+            if (metrics := run.metrics()).get("task") == task and (
+                run.folder / "scenes.csv"
+            ).exists():
                 split = "test" if "test" in metrics else "valid"
                 labels = {
                     "run": name,

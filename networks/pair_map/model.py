@@ -10,13 +10,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool1d, cross_entropy, logsigmoid, max_pool1d
+from torch.nn.functional import avg_pool1d
 
-from ...acoustics import SAMPLE_RATE, SPEED_OF_SOUND
 from ...acoustics.errors import require
 from ..correlation import (
     at_lags,
@@ -38,8 +36,10 @@ from ..locating import (
     pick,
 )
 from ..network import full_precision
+from .arrivals import Pairs, agreed_arrivals
 from .hearing import ECHO_FEATURES, POOL, DelayNetwork, OnsetWeighting, echoes, peakiness
 from .likelihood import ZOOM_GRID, Arrivals, Distances, Likelihood, median_and_radius, ranges
+from .losses import Analysis, scene_losses
 
 SIDE, MAX_SIDE, MAX_STEP, HEIGHTS = 40, 128, 0.4, 3
 HEADS = 4
@@ -55,26 +55,6 @@ class PairMapOptions:
     def __post_init__(self) -> None:
         require(self.width % HEADS == 0, f"model.width must be a multiple of {HEADS}.")
         require(self.anchors >= 3, "model.anchors must be at least 3.")
-
-
-class Pairs(NamedTuple):
-    anchors: Tensor  # [batch, anchor]
-    distinct: Tensor  # [batch, node, anchor]: 0 where the node is that anchor
-    correlations: Tensor  # [batch, node, anchor, lag]
-    chances: Tensor | None  # the same shape: the probability of each delay, if synchronized
-
-
-class Analysis(NamedTuple):
-    location: Location
-    log_radius: Tensor
-    doubt_logits: Tensor
-    closeness: Tensor  # [batch, node]: minus the log distance, from the node's sound alone
-    pairs: Pairs
-    first_distances: Distances
-    coarse: Tensor  # [batch, x, y]: log probabilities
-    likelihood: Likelihood
-    peak: Tensor  # [batch, 3]: the likelihood's
-    belief: Tensor  # [batch]: the logit of the fine map's share
 
 
 def _mlp(inputs: int, hidden: int, outputs: int, start_at_zero: bool = False) -> nn.Sequential:
@@ -243,7 +223,7 @@ class PairMap(LocalizerNetwork):
         if pairs.chances is not None:
             rate = nodes.samples_per_metre[:, None, None]
             deviation = (variance + 0.05**2).sqrt()
-            arrivals = _agreed_arrivals(pairs, metres * rate, deviation * rate)
+            arrivals = agreed_arrivals(pairs, metres * rate, deviation * rate)
             lags = arrivals[:, :, None] - pick(arrivals, pairs.anchors)[:, None]
             heard, fractions = echoes(pairs.correlations, lags, pairs.distinct)
             arrived = (arrivals + fractions)[..., None] / rate
@@ -277,23 +257,9 @@ class PairMap(LocalizerNetwork):
         return states, Likelihood(nodes, distances, Arrivals(arrived, log_variance.exp(), shape))
 
     def loss(self, batch: LocalizationExample) -> Tensor:
-        found, nodes = self.analyse(batch.audio, batch.nodes), batch.nodes
+        found = self.analyse(batch.audio, batch.nodes)
         with full_precision(batch.audio):
-            coarse = _coarse_log_density(found.coarse, nodes, batch.talker)
-            # A manifest may leave out the talker's height.
-            truth = batch.talker.where(batch.talker.isfinite(), found.peak)
-            fine = found.likelihood.log_density(truth, found.peak)
-            mixed = torch.logaddexp(
-                logsigmoid(found.belief) + fine, logsigmoid(-found.belief) + coarse
-            )
-            error = (found.location.position - batch.talker[:, :2]).norm(dim=1)
-            excess = (error + 1e-3).log() - found.log_radius
-            pinball = torch.maximum(0.9 * excess, -0.1 * excess)
-            doubts = cross_entropy(found.doubt_logits, batch.mismatch, reduction="none")
-            loss = -coarse - mixed + 2 * pinball + doubts
-            if not batch.arrivals.isnan().any():
-                loss = loss + _node_losses(found, batch)
-        return loss.mean()
+            return scene_losses(found, batch).mean()
 
 
 def _scene_features(nodes: Nodes, step: Tensor) -> Tensor:
@@ -323,25 +289,6 @@ def _peak_and_doubt(volume: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
     return (near[..., None] * points).sum(1) / share, torch.cat([share, spread], dim=1)
 
 
-@torch.no_grad()
-def _agreed_arrivals(pairs: Pairs, expected: Tensor, deviation: Tensor) -> Tensor:
-    """[batch, node]: whole-sample arrivals after the surest anchor's, that the pairs agree on."""
-    assert pairs.chances is not None
-    sureness = (pairs.chances.amax(-1) * pairs.distinct).sum(1)
-    column = sureness.argmax(1)
-    reference = pick(pairs.anchors, column)
-    lags = lag_axis(pairs.chances)
-    spread = deviation.square() + pick(deviation, reference)[:, None].square()
-    misses = (lags - (expected - pick(expected, reference)[:, None])).square() / spread
-    prior = -2.5 * (misses / 4).log1p()
-    near = max_pool1d(pairs.chances.flatten(0, 2), 3, 1, 1).view_as(pairs.chances)
-    votes = (near + pairs.chances + 1e-3).log() * pairs.distinct[..., None]
-    own = torch.arange(votes.shape[1], device=lags.device) == reference[:, None]
-    arrivals = lags[(pick(votes.transpose(1, 2), column) + prior).argmax(-1)] * ~own
-    shifts = (lags - pick(arrivals, pairs.anchors)[..., None])[:, None].expand_as(votes)
-    return lags[(0.4 * at_lags(votes, shifts).sum(2) + prior).argmax(-1)]
-
-
 def _answer(
     likelihood: Likelihood, coarse: Tensor, belief: Tensor, points: Tensor, step: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -369,27 +316,3 @@ def _misfit(likelihood: Likelihood, peak: Tensor) -> tuple[Tensor, Tensor]:
         return torch.zeros_like(peak[:, 0]), torch.zeros_like(peak[:, 0])
     squares, weights = likelihood.arrivals.misfit(*ranges(likelihood.nodes, peak[:, None]))
     return squares.log1p().mean((1, 2)), weights.log().mean((1, 2)) / 4
-
-
-def _coarse_log_density(coarse: Tensor, nodes: Nodes, talker: Tensor) -> Tensor:
-    """[batch]: read between the four cells round the talker, relative to a uniform map."""
-    side = coarse.shape[1]
-    place = ((talker - nodes.low) / (nodes.high - nodes.low))[:, :2] * side - 0.5
-    cells = torch.arange(side, device=coarse.device)
-    x, y = (1 - (cells - place.clamp(0, side - 1)[..., None]).abs()).clamp(min=0).unbind(1)
-    return (x[:, :, None] * y[:, None] * coarse).sum((1, 2)) + 2 * math.log(side)
-
-
-def _node_losses(found: Analysis, batch: LocalizationExample) -> Tensor:
-    """[batch]. Simulated scenes know every distance and delay, which teaches far faster."""
-    metres, pairs = batch.arrivals, found.pairs
-    misses = found.closeness + (metres + 0.1).log()
-    loss = (misses - misses.mean(1, keepdim=True)).abs().mean(1)
-    loss = loss - found.first_distances.score(metres[..., None])[:, 0] / metres.shape[1]
-    if pairs.chances is None:
-        return loss
-    delays = metres * SAMPLE_RATE / SPEED_OF_SOUND
-    lags = (delays[:, :, None] - pick(delays, pairs.anchors)[:, None]).round().long()
-    near = lags[..., None] + torch.arange(-1, 2, device=lags.device)
-    surprise = -(at_lags(pairs.chances, near).sum(-1) + 1e-5).log() * pairs.distinct
-    return loss + surprise.sum((1, 2)) / pairs.distinct.sum((1, 2)) * (batch.mismatch == 0)

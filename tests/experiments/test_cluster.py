@@ -133,7 +133,8 @@ def test_signals_and_kills_change_no_weight(cli):
         where = ["--resume", "broken"]
 
     die_while_saving = (
-        "import os, torch; from soundfence.experiments.cli import main; save, calls = torch.save, []\n"
+        "import os, torch; from soundfence.experiments.cli import main\n"
+        "save, calls = torch.save, []\n"
         "def cut(state, file):\n"
         "    calls.append(1); save(state, file)\n"
         "    if len(calls) == 4: file.truncate(1000); os.kill(os.getpid(), 9)\n"

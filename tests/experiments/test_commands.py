@@ -1,5 +1,9 @@
 import csv
 import json
+import os
+import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +47,7 @@ def table(path):
         ("localize/paper data=3", "must hold keys"),
         ("localize/paper optim.lr=-1", "positive"),
         ("localize/paper trainer.max_steps=0", "positive whole number"),
-        ("localize/paper trainer.max_epochs=2", "trainer.max_steps"),
+        ("localize/paper trainer.logger=true", "cannot be set"),
         ("localize/paper trainer.precision=7", "trainer setting"),
         ("localize/paper simulator.backend=triton", "needs Triton and CUDA"),
         ("localize/paper seed", "key=value"),
@@ -60,7 +64,8 @@ def test_a_bad_setting_is_refused_before_any_work(arguments, cause, cli):
 def test_a_config_file_extends_another_and_finds_files_beside_it():
     Path("mine").mkdir()
     Path("mine/run.yaml").write_text(
-        "extends: localize/demo\ndata: {speech: voices, nodes: 8}\noptim: {lr: 1e-4}\nwandb: {group: '${oc.env:HOME}'}"
+        "extends: localize/demo\ndata: {speech: voices, nodes: 8}\noptim: {lr: 1e-4}\n"
+        "wandb: {group: '${oc.env:HOME}'}"
     )
     config = load_config("mine/run.yaml", ["data.train_nodes=None", "model.name=e2esl"])
     assert (config.data.nodes, config.data.train_nodes, config.data.in_cells) == (8, None, True)
@@ -89,6 +94,43 @@ def test_a_trained_run_is_a_model_and_is_never_overwritten(config, model, metric
     assert "already exists" in cli(*train).error
     assert "cannot change" in cli("train", "--resume", "run", "seed=5").error
     assert json.loads(Path("run/metrics.json").read_text()) == stored
+
+
+@pytest.mark.parametrize(
+    ("limits", "steps"),
+    [("data.train_scenes=6", 6), ("trainer.limit_train_batches=2", 4), ("trainer.max_steps=3", 3)],
+)
+def test_epochs_are_counted_in_steps(limits, steps, cli):
+    settings = ["data.nodes=3", "model.name=e2esl", "model.width=16", "test=false", limits]
+    assert not cli(
+        "train", "localize/paper", *UNLOGGED, *settings, "trainer.max_epochs=2", "--out", "run"
+    ).error
+    assert json.loads(Path("run/metrics.json").read_text())["training"]["steps"] == steps
+
+
+def test_a_login_with_no_server_falls_back_to_offline():
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        address = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        script = (
+            "import soundfence.lightning_modules.tracking as t; t.CONNECT_SECONDS = 2;"
+            "from soundfence.experiments.cli import main; main()"
+        )
+        command = [
+            sys.executable,
+            "-c",
+            script,
+            "evaluate",
+            "room-centre",
+            "localize/sparse",
+            *QUICK,
+            "--json",
+            "--out",
+            "run",
+        ]
+        login = {"WANDB_BASE_URL": address, "WANDB_API_KEY": "0" * 40}
+        printed = subprocess.check_output(command, env=os.environ | login, timeout=120)
+    assert json.loads(printed)["scenes"] == 3 and list(Path("run/wandb").glob("offline-run-*"))
 
 
 def test_a_run_that_diverges_says_so(cli):

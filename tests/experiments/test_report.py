@@ -70,7 +70,8 @@ def test_the_dashboard_draws_with_no_network_and_keeps_names_as_text(cli):
         )
         page.goto(Path("page.html").resolve().as_uri())
         page.wait_for_function(
-            "[...document.querySelectorAll('.chart')].every(c => c.querySelector('.cartesianlayer .trace, .hm'))"
+            "[...document.querySelectorAll('.chart')]"
+            ".every(c => c.querySelector('.cartesianlayer .trace, .hm'))"
         )
         assert page.locator(".chart").count() > 20 and not page.locator("img").count()
         legends = page.locator(".legendtext").all_text_contents()
