@@ -22,10 +22,17 @@ def is_audio(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and not path.name.startswith(".") and path.is_file()
 
 
+class _Sequential(soundfile.SoundFile):
+    """soundfile seeks after every read of a seekable file, which makes the MP3 decoder glitch."""
+
+    def seekable(self) -> bool:
+        return False
+
+
 def open_audio(path: Path) -> soundfile.SoundFile:
     require(path.is_file(), f"There is no file {path}.")
     try:
-        file = soundfile.SoundFile(path)
+        file = _Sequential(path)
     except (soundfile.SoundFileError, TypeError):
         raise InputError(f"{path} is not an audio file, or is damaged.") from None
     if _is_cut_short(file):

@@ -9,7 +9,7 @@ import numpy as np
 
 from .errors import InputError, require, unknown
 from .files import beside, read_yaml
-from .tables import number, read_positions
+from .tables import Row, number, read_positions
 from .zones import Zone, check_zones
 
 SPEED_OF_SOUND = 343.0
@@ -27,7 +27,7 @@ KEYS = (
     "speed_of_sound",
     "zones",
 )
-NAME_HEADINGS = ("name", "mic", "microphone", "node", "label", "id", "mic name", "mic_name")
+NAME_WORDS = ("name", "label", "mic", "node", "id")
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,12 +171,19 @@ def _numbers(value: Any, what: str, lengths: tuple[int, ...]) -> np.ndarray:
     return np.array([number(item, what) for item in values])
 
 
+def _name_column(rows: list[Row]) -> list[str]:
+    """The column whose heading suggests names, or else the first that tells every row apart."""
+    columns = {heading: [row.fields[heading] for row in rows] for heading in rows[0].fields}
+    telling = [key for key, cells in columns.items() if all(cells) and len(set(cells)) == len(rows)]
+    likely = [key for word in NAME_WORDS for key in telling if word in key]
+    return next((columns[key] for key in (*likely, *telling)), [])
+
+
 def _microphones(mics: Any) -> tuple[tuple[str, ...], np.ndarray]:
     names: list[str] = []
     if isinstance(mics, Path):
         rows = read_positions(mics)
-        heading = next((name for name in NAME_HEADINGS if name in rows[0].fields), None)
-        names = [row.fields[heading] for row in rows] if heading else []
+        names = _name_column(rows)
         mics = [row.position for row in rows]
     elif isinstance(mics, Mapping):
         names, mics = list(map(str, mics)), list(mics.values())

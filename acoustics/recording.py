@@ -183,13 +183,17 @@ def match_files(folder: Path, layout: Layout) -> list[Path]:
     unique = [found[0] for found in matches if len(found) == 1]
     if len(set(unique)) == count:
         return unique
-    if len(files) > count:
-        # Stray audio, such as a mixdown, is named unlike the numbered series.
-        series = defaultdict(list)
-        for file in files:
-            series[re.sub(r"\d+", "#", file.stem.casefold())].append(file)
-        whole = [group for group in series.values() if len(group) == count]
-        files = whole[0] if len(whole) == 1 else files
+    # Stray audio, such as a mixdown, is named unlike the numbered series.
+    series = defaultdict(list)
+    for file in files:
+        series[re.sub(r"\d+", "#", file.stem.casefold())].append(file)
+    whole = [group for group in series.values() if len(group) == count]
+    files = whole[0] if len(whole) == 1 else files
+    if len(files) == count > 3 and sorted(map(len, series.values())) == [1, count - 1]:
+        raise InputError(
+            f"{folder} has {count - 1} numbered files and {min(series.values(), key=len)[0].name} "
+            f"for {count} microphones; add the missing one, or number them all."
+        )
     # Where some names do match, order must not contradict them.
     placed = len(files) == count and all(
         len(found) != 1 or found[0] == file or name.isdigit()

@@ -5,6 +5,7 @@ import io
 import math
 import re
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 
 from .errors import InputError, require
@@ -37,7 +38,16 @@ def _is_number(cell: str) -> bool:
 def _split(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    return [(line, cells) for line, cells in rows if any(cells) and not cells[0].startswith("#")]
+    return [(line, cells) for line, cells in rows if any(cells)]
+
+
+def _uncommented(rows: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
+    """'#3' beside numbers is a name."""
+    return [
+        (n, cells)
+        for n, cells in rows
+        if not cells[0].startswith("#") or re.fullmatch(r"#\d+", cells[0])
+    ]
 
 
 def _find_table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
@@ -49,10 +59,23 @@ def _find_table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
         raise InputError(f"{path} is not a CSV file: {error}.") from None
     for rows in splits:
         for place, (_, cells) in enumerate(rows):
-            headings = [cell.casefold() for cell in cells]
+            headings = [cell.casefold().lstrip("# ") for cell in cells]
+            headings = [re.sub(r"^height", "z", heading) for heading in headings]
             if {"x", "y"} <= {axis[1] for axis in map(_AXIS.fullmatch, headings) if axis}:
-                return headings, rows[place + 1 :]
-    for rows in splits:
+                below = _uncommented(rows[place + 1 :])
+                units = [cell.strip("()[]") for cell in below[0][1]] if below else []
+                if sum(unit in UNITS for unit in units) >= 2:
+                    pairs = zip_longest(headings, units[: len(headings)])
+                    return [f"{h} {unit}" if unit in UNITS else h for h, unit in pairs], below[1:]
+                # NumPy writes "# x y z", whose "#" heads no column.
+                spaced = (
+                    rows is splits[-1]
+                    and cells[0] == "#"
+                    and below
+                    and len(below[0][1]) < len(cells)
+                )
+                return headings[bool(spaced) :], below
+    for rows in map(_uncommented, splits):
         for place, (_, cells) in enumerate(rows):
             names = [] if _is_number(cells[0]) else ["name"]
             values = [cell for cell in cells[len(names) :] if cell]
@@ -69,6 +92,8 @@ def read_positions(path: Path) -> list[Row]:
     axes = [(axis, place) for place, axis in enumerate(map(_AXIS.fullmatch, headings)) if axis]
     axes.sort(key=lambda item: item[0][1])
     require(len({axis[1] for axis, _ in axes}) == len(axes), f"{path} has an axis twice.")
+    if len(axes) == 3 and not any(any(cells[axes[2][1] :][:1]) for _, cells in rows):
+        del axes[2]
     table = []
     for line, cells in rows:
         where = f"{path}, line {line}"

@@ -140,23 +140,24 @@ def _speakers(paths: list[tuple[str, ...]]) -> list[str] | None:
         names = [parts[min(level, len(parts) - 1)].lower() for parts in paths]
         if len({parts[level] for parts in paths if len(parts) > level + 1}) > 1:
             return names
-    names = [re.split(r"[-_]", parts[-1])[0].lower() for parts in paths]
-    return names if len(SPLITS) <= len(set(names)) < len(names) else None
+    words = [re.findall(r"\d+|[^\W\d_]+", Path(parts[-1]).stem.lower()) for parts in paths]
+    for count in range(1, max(map(len, words)) + 1):
+        names = [" ".join(name[:count]) for name in words]
+        if len(set(names)) > 1:
+            return names if len(SPLITS) <= len(set(names)) < len(names) else None
+    return None
 
 
 def _index(folder: Path, is_speech: bool) -> dict[str, Speakers]:
     require(folder.is_dir(), f"There is no folder {folder}.")
     notes: Counter[str] = Counter()
     files = {path: _inspect(path, notes) for path in track(_audio_files(folder), "Reading corpus")}
-    if notes:
-        counts = "; ".join(f"{count} {note}" for note, count in sorted(notes.items()))
-        log.info("%s has %d audio files: %s.", folder, len(files), counts)
-    files = {path: pieces for path, pieces in files.items() if pieces}
+    total, files = len(files), {path: pieces for path, pieces in files.items() if pieces}
     require(files, f"{folder} has no usable audio files.")
 
     placed = [_split_and_rest(path.relative_to(folder).parts) for path in files]
-    names = _speakers([rest for _, rest in placed]) if is_speech else None
-    names = names or [path.relative_to(folder).as_posix() for path in files]
+    speakers = _speakers([rest for _, rest in placed]) if is_speech else None
+    names = speakers or [path.relative_to(folder).as_posix() for path in files]
     # A speaker who is in several splits goes wholly into the last of them.
     home: dict[str, str] = {}
     for name, (split, _) in zip(names, placed, strict=True):
@@ -164,12 +165,23 @@ def _index(folder: Path, is_speech: bool) -> dict[str, Speakers]:
     splits: dict[str, Speakers] = {split: defaultdict(list) for split in SPLITS}
     for name, pieces in zip(names, files.values(), strict=True):
         splits[home[name]][name] += pieces
+    if not is_speech and len(files) < len(SPLITS):
+        parts = [piece for pieces in files.values() for piece in pieces] * len(SPLITS)
+        count = max(len(SPLITS), len(parts) // len(SPLITS))
+        splits = {"train": {str(n): [parts[n]] for n in range(count)}, "valid": {}, "test": {}}
     _fill_missing_splits(splits)
     require(
         all(splits.values()),
         f"{folder} needs at least three speakers (sub-folders) or files, "
         "to keep training, validation and test apart.",
     )
+    if folder != EMBEDDED:
+        counts = "; ".join(f"{count} {note}" for note, count in sorted(notes.items()))
+        sizes = "/".join(str(len(found)) for found in splits.values())
+        unit = "speaker" if speakers else "file"
+        log.info(
+            "%s: %d files%s, split %s by %s.", folder, total, counts and f" ({counts})", sizes, unit
+        )
     return splits
 
 
@@ -180,10 +192,10 @@ def _fill_missing_splits(splits: dict[str, Speakers]) -> None:
             splits[target][name] = splits[source].pop(name)
 
     if not splits["train"]:
-        splits["train"] = splits["valid"] | splits["test"]
-        splits["valid"], splits["test"] = {}, {}
+        spare = "valid" if splits["valid"] else "test"
+        splits["train"], splits[spare] = splits[spare], {}
     # The E2ESL paper halves TIMIT's test speakers.
-    if not splits["valid"] and len(splits["test"]) > 1:
+    elif not splits["valid"] and len(splits["test"]) > 1:
         move("test", "valid", 0.5)
     for split in ("test", "valid"):
         if not splits[split]:

@@ -118,6 +118,16 @@ class FenceData(DataConfig):
         mics = self.draw_array(np.random.default_rng(0), int(low))
         return Layout(mics, zones=self.fixed_zones).to_dict()
 
+    def idle_keys(self) -> dict[str, str]:
+        idle = super().idle_keys()
+        if self.given:
+            idle |= dict.fromkeys(("array", "radius", "turned", "zones"), "data.layout decides it")
+        if self.fixed_zones:
+            idle["zone_width"] = "set data.zones to a number, for random zones"
+        if not ends(self.outside_talkers)[1]:
+            idle["outside_db"] = "data.outside_talkers is 0"
+        return idle
+
     def network_sizes(self) -> dict[str, int | None]:
         layout = self.fixed_layout()
         return {key: len(layout[key]) if layout else None for key in ("mics", "zones")}

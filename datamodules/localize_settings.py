@@ -73,5 +73,17 @@ class LocalizeData(DataConfig):
     def speech_name(self) -> str:
         return "recorded" if self.manifest else super().speech_name
 
+    def idle_keys(self) -> dict[str, str]:
+        idle = super().idle_keys()
+        if self.in_cells:
+            idle |= dict.fromkeys(
+                ("position_error", "wall_margin", "clustered"), "set data.in_cells=false"
+            )
+        if self.train_rooms and self.test_rooms:
+            idle |= dict.fromkeys(
+                ("room_side", "room_height"), "set data.train_rooms=[] and data.test_rooms=[]"
+            )
+        return idle
+
     def network_sizes(self) -> dict[str, int | None]:
         return {"cells": self.cells}

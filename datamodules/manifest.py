@@ -24,7 +24,7 @@ from .settings import draw_count
 
 RECORDING_HEADINGS = ("recording", "file", "path", "audio")
 SPLIT_NAMES = {"train": "train", "valid": "valid", "val": "valid", "dev": "valid", "test": "test"}
-HELD_OUT = 0.2
+HELD_OUT = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,17 +73,16 @@ def read_manifest(manifest: Path, training: bool) -> dict[str, list[Entry]]:
     splits = {split: [entry for entry in entries if entry.split == split] for split in SPLITS}
     if any(splits.values()):
         require(all(entry.split for entry in entries), f"Give every row of {manifest} a split.")
-    elif training:
-        places = sorted(
-            {entry.talker[:2] for entry in entries}, key=lambda p: zlib.crc32(repr(p).encode())
-        )
-        require(len(places) > 1, f"To train on {manifest}, it needs at least two talker positions.")
-        held = set(places[: max(1, round(HELD_OUT * len(places)))])
-        for entry in entries:
-            splits["test" if entry.talker[:2] in held else "train"].append(entry)
     else:
-        splits["test"] = entries
-    splits["valid"] = splits["valid"] or splits["test"]
+        splits["train" if training else "test"] = entries
+    for split in ("test", "valid"):
+        if training and not splits[split]:
+            talkers = {entry.talker[:2] for entry in splits["train"]}
+            require(len(talkers) > 1, f"{manifest} has too few talker positions to hold some out.")
+            places = sorted(talkers, key=lambda place: zlib.crc32(repr(place).encode()))
+            held = set(places[: max(1, round(HELD_OUT * len(places)))])
+            splits[split] = [entry for entry in splits["train"] if entry.talker[:2] in held]
+            splits["train"] = [entry for entry in splits["train"] if entry.talker[:2] not in held]
     splits["test"] = splits["test"] or splits["valid"]
     require(splits["test"], f"{manifest} has no valid or test rows to score.")
     require(splits["train"] or not training, f"{manifest} has no train rows.")

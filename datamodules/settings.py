@@ -127,6 +127,10 @@ class DataConfig:
     def speech_name(self) -> str:
         return "recorded" if self.speech else "synthetic"
 
+    def idle_keys(self) -> dict[str, str]:
+        """The keys that other settings switch off, and why."""
+        return {} if self.point_noise else {"point_snr_db": "data.point_noise is 0"}
+
     def network_sizes(self) -> dict[str, int | None]:
         """The model options that follow from the data. None: it varies between scenes."""
         return {}

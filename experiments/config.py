@@ -90,14 +90,16 @@ def as_overrides(values: Mapping[str, Any]) -> list[str]:
     return [f"{key}={v if isinstance(v, str) else json.dumps(v)}" for key, v in values.items()]
 
 
-def _merge(base: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
+def _merge(
+    base: Mapping[str, Any], layer: Mapping[str, Any], whole: Sequence[str] = WHOLE_KEYS
+) -> dict[str, Any]:
     merged = dict(base)
     for key, value in layer.items():
         old = merged.get(key)
-        if isinstance(value, dict) and isinstance(old, dict) and key not in WHOLE_KEYS:
+        if isinstance(value, dict) and isinstance(old, dict) and key not in whole:
             # Another network has other options.
             renamed = key == "model" and value.get("name", old.get("name")) != old.get("name")
-            value = value if renamed and "name" in old else _merge(old, value)
+            value = value if renamed and "name" in old else _merge(old, value, whole)
         merged[key] = value
     return merged
 
@@ -162,7 +164,22 @@ def model_options(name: str, values: Mapping[str, Any]) -> dict[str, Any]:
 def stated_values(name: str | Path, overrides: Sequence[str]) -> dict[str, Any]:
     """What the files and the overrides say, without any defaults."""
     here = Path.cwd() / "command line"
-    return _merge(_read_layers(str(name), here), _anchor_paths(parse_overrides(overrides), here))
+    given = _anchor_paths(parse_overrides(overrides), here)
+    # data.zones={...} replaces the zones, and data.zones.left.azimuth=... changes one.
+    whole = [
+        key for key in WHOLE_KEYS if any(item.startswith(f"data.{key}=") for item in overrides)
+    ]
+    tree = _merge(_read_layers(str(name), here), given, whole)
+    variants = tree["data"].get("variants") if isinstance(tree.get("data"), dict) else None
+    if isinstance(variants, dict) and isinstance(given.get("data"), dict):
+        # What the command line says holds in every variant.
+        tree["data"]["variants"] = {
+            name: {k: v for k, v in one.items() if k not in given["data"]}
+            if isinstance(one, dict)
+            else one
+            for name, one in variants.items()
+        }
+    return tree
 
 
 def load_config(name: str | Path, overrides: Sequence[str] = ()) -> Config:
@@ -192,6 +209,9 @@ def load_config(name: str | Path, overrides: Sequence[str] = ()) -> Config:
     }
     for section, schema in schemas.items():
         setattr(config, section, typed(schema, tree.get(section) or {}, f"{section}."))
+    for key, reason in {} if config.data.variants else config.data.idle_keys().items():
+        asked = any(item.startswith(f"data.{key}=") for item in overrides)
+        require(not asked, f"data.{key} would have no effect: {reason}.")
     config.trainer = tree["trainer"]
     allowed = [
         key for key in inspect.signature(Trainer).parameters if key not in FIXED_TRAINER_KEYS

@@ -49,8 +49,11 @@ def _starting_model(config: Config, resuming: bool) -> Model:
     kind = NETWORKS[name]
     require(kind.learns(), f"{name} needs no training; score it with 'soundfence evaluate'.")
     if config.init and not resuming:
-        model = load_model(config.init, config.task)
-        require(model.name == name, f"{config.init} is a {model.name}; set model.name to that.")
+        found = load_model(config.init, config.task).name
+        require(found == name, f"{config.init} is a {found}; set model.name to that.")
+        usual, sizes = vars(kind.Options()), config.data.network_sizes()
+        changes = {k: v for k, v in config.options.items() if v != usual[k] or k in sizes}
+        model = load_model(config.init, config.task, changes)
         config.model = {"name": name, **vars(model.network.options)}
         model.network.train()
         return model

@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import platform
+import re
 import warnings
 from typing import Any
 
@@ -94,6 +95,9 @@ def check_training_limits(settings: dict[str, Any]) -> None:
         endless = key == "max_steps" and value == -1 and limited
         positive = type(value) is int and value > 0
         require(positive or endless, f"trainer.{key} must be a positive whole number, not {value}.")
+    time = settings.get("max_time")
+    timed = time is None or isinstance(time, dict) or re.fullmatch(r"\d+(:\d+){3}", str(time))
+    require(timed, f"trainer.max_time must be DD:HH:MM:SS, such as 00:00:10:00, not {time}.")
     interval = settings["val_check_interval"]
     require(
         isinstance(interval, str | dict) or (type(interval) is int and interval > 0),

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -11,28 +12,75 @@ from ..acoustics.recording import Recording
 
 FRAMES_A_SECOND = SAMPLE_RATE // FRAME
 SCAN_BLOCK = 100 * FRAME
+CHANGE = 2.0  # in power; steady noise varies less from frame to frame
+CHANCE_PEAK = 5.5  # deviations
+ACTIVE_RANGE_DB = 30.0
+MIN_FRAMES = 5
 MAX_START_GAP = 30  # seconds between separate recorders' starts
 ALIGN_SECONDS = 180  # of each channel, to find that gap
 TOLERATED_FRAMES = 3  # the model itself takes offsets up to about this
 
 
-def frame_powers(recording: Recording, skips: Sequence[int] | None = None) -> Iterator[np.ndarray]:
-    """[mic, frame] for each block. Differencing removes DC, and most hum and rumble."""
-    for block in recording.blocks(SCAN_BLOCK, skips):
-        yield np.diff(frames_of(block), axis=-1).var(-1, dtype=np.float64)
+def _powers(audio: np.ndarray) -> np.ndarray:
+    """[mic, frame]. Weighted to the band of speech, away from DC, hum, rumble and hiss."""
+    hertz = np.fft.rfftfreq(FRAME, 1 / SAMPLE_RATE)
+    weights = (hertz >= 200) * hertz**2 / (hertz**2 + 500**2) / (1 + (hertz / 4000) ** 4)
+    frames = frames_of(audio)
+    window = np.hanning(FRAME + 1)[:-1].astype(np.float32)
+    return np.abs(np.fft.rfft((frames - frames[..., :1]) * window)) ** 2 @ weights
+
+
+def _typical(powers: np.ndarray) -> np.ndarray:
+    """Near the channels' median, so that one hissing or bumped node does not count."""
+    return np.quantile(powers, 0.6, axis=0)
 
 
 def loudness(recording: Recording, skips: Sequence[int] | None = None) -> np.ndarray:
-    """[frame]: the channels' median power, so that one hissing or bumped node does not count."""
-    blocks = [np.quantile(powers, 0.6, axis=0) for powers in frame_powers(recording, skips)]
+    """[frame]: the power that most channels hear."""
+    blocks = [_typical(_powers(block)) for block in recording.blocks(SCAN_BLOCK, skips)]
     return np.concatenate([np.zeros(0), *blocks])
+
+
+def sound_threshold(power: np.ndarray) -> float:
+    """The power above which a frame is neither background nor far below the main sound."""
+    background = np.quantile(power[power > 0], 0.05)
+    above = power[power > CHANGE * background]
+    if len(above) < MIN_FRAMES:
+        return 0.0
+    return max(CHANGE * background, np.quantile(above, 0.95) * 10 ** (-ACTIVE_RANGE_DB / 10))
+
+
+def has_new_sound(power: np.ndarray, smooth: np.ndarray, threshold: float) -> bool:
+    """False for background, and for the dying echo of the window before."""
+    if (power > threshold).sum() < MIN_FRAMES:
+        return False
+    quarter = len(power) // 4
+    rise = (smooth / np.minimum.accumulate(smooth + 1e-300))[smooth > threshold].max(initial=0)
+    return rise > CHANGE or power[-quarter:].mean() > 0.1 * power[:quarter].mean()
+
+
+def is_steady(clip: np.ndarray) -> bool:
+    power = _typical(_powers(clip))
+    return not power.any() or power.max() <= CHANGE * np.quantile(power[power > 0], 0.2)
+
+
+def is_coherent(clip: np.ndarray) -> bool:
+    """Whether several pairs of channels have a correlation peak that chance would not give."""
+    spectra = np.fft.rfft(clip[:16] * np.hanning(clip.shape[1]))
+    cross = spectra * np.roll(spectra, 1, axis=0).conj()
+    # The floor keeps empty bands, whose only content is leakage, from being whitened.
+    floor = 1e-5 * np.abs(cross).mean(1, keepdims=True) + 1e-300
+    correlations = np.fft.irfft(cross / (np.abs(cross) + floor))
+    near = np.abs(np.roll(correlations, 2000, axis=1)[:, :4000])
+    peaks = near.max(1) > CHANCE_PEAK * np.sqrt(np.square(near).mean(1))
+    return peaks.sum() >= max(2, len(peaks) // 4)
 
 
 def loudest_stretches(power: np.ndarray, frames: int, most: int) -> list[int]:
     """The first frames of separate stretches with the most sound above the background."""
     if len(power) <= frames:
         return [0]
-    floor = max(np.quantile(power, 0.1), 1e-4 * power.max())
+    floor = max(np.quantile(power[power > 0] if power.any() else power, 0.1), 1e-4 * power.max())
     # In decibels, so that a long stretch of speech outweighs one slammed door.
     sound = np.log(np.maximum(power / (2 * floor + 1e-300), 1))
     totals = np.convolve(sound, np.ones(frames), "valid")
@@ -64,10 +112,8 @@ def stretches(
 
 def start_offsets(recording: Recording) -> list[int]:
     """The samples to skip on each channel so that all hear the same moments, from their onsets."""
-    scans = zip(
-        range(ALIGN_SECONDS * SAMPLE_RATE // SCAN_BLOCK), frame_powers(recording), strict=False
-    )
-    powers = np.concatenate([powers for _, powers in scans], axis=1)
+    blocks = islice(recording.blocks(SCAN_BLOCK), ALIGN_SECONDS * SAMPLE_RATE // SCAN_BLOCK)
+    powers = np.concatenate([_powers(block) for block in blocks], axis=1)
     levels = np.log(powers + 0.03 * powers.mean(1, keepdims=True) + 1e-300)
     rises = np.diff(levels, axis=1).clip(0)
     rises -= rises.mean(1, keepdims=True)

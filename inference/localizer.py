@@ -10,19 +10,27 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..acoustics import Layout
-from ..acoustics.audio import FRAME, frames_of
+from ..acoustics import SAMPLE_RATE, Layout
+from ..acoustics.audio import FRAME
 from ..acoustics.errors import require
 from ..acoustics.progress import Meter
 from ..acoustics.recording import Recording
 from ..networks.locating import MIN_NODES, Nodes
-from .activity import FRAMES_A_SECOND, loudest_stretches, loudness, start_offsets, stretches
+from .activity import (
+    FRAMES_A_SECOND,
+    has_new_sound,
+    is_coherent,
+    is_steady,
+    loudest_stretches,
+    loudness,
+    sound_threshold,
+    start_offsets,
+    stretches,
+)
 from .model_files import Model, load_model
 
 CLIP_SECONDS, MIN_SECONDS, MOST_CLIPS = 2.0, 0.25, 5
 MOST_VOTERS = 1000
-ACTIVE_RANGE_DB = 30.0
-CHANGE_DB = 3.0
 # The radius of an answer that knows nothing, as a share of the search box's diagonal, is over this.
 LOST = 0.2
 ADVICE = (
@@ -75,11 +83,8 @@ class Localizer:
 
     def locate_recording(self, recording: Recording, layout: Layout) -> Found:
         skips, power = scan(recording, layout)
-        answers = [
-            (self._hear(clip, layout), _steady(clip))
-            for clip in main_clips(recording, power, skips)
-        ]
-        heard = [found for found, steady in answers if not (steady and _lost(found))]
+        answers = (self._hear(clip, layout) for clip in main_clips(recording, power, skips))
+        heard = [found for found in answers if found]
         require(heard, SILENT)
         return _consensus(heard)
 
@@ -91,18 +96,16 @@ class Localizer:
         skips, power = scan(recording, layout)
         frames = min(round(min(window, CLIP_SECONDS) * FRAMES_A_SECOND), len(power))
         smooth = np.convolve(power, np.ones(5) / 5, "same")
-        threshold = np.quantile(smooth, 0.99) * 10 ** (-ACTIVE_RANGE_DB / 10)
-        # Steady background is not a talker, unless there is nothing else.
-        if np.quantile(smooth, 0.99) > 10 * np.quantile(smooth, 0.05):
-            threshold = max(threshold, 3 * np.quantile(smooth, 0.05))
+        threshold = sound_threshold(power)
 
-        count = math.ceil(recording.seconds / window - 1e-6)
-        times = [round(place * window, 6) for place in range(count)] + [recording.seconds]
+        seconds = recording.seconds - (skips[0] / SAMPLE_RATE if skips else 0)
+        count = math.ceil(seconds / window - 1e-6)
+        times = [round(place * window, 6) for place in range(count)] + [seconds]
         track = [Window(start, end) for start, end in itertools.pairwise(times)]
         starts = {}
         for place, span in enumerate(track):
             first, last = (round(time * FRAMES_A_SECOND) for time in (span.start, span.end))
-            if _has_new_sound(power[first:last], smooth[first:last], threshold):
+            if has_new_sound(power[first:last], smooth[first:last], threshold):
                 start = first + loudest_stretches(power[first:last], frames, 1)[0]
                 starts[place] = min(start, len(power) - frames) * FRAME
 
@@ -110,18 +113,24 @@ class Localizer:
         clips = stretches(recording, list(starts.values()), frames * FRAME, skips)
         for done, (place, clip) in enumerate(zip(starts, clips, strict=True)):
             meter.update(done / len(starts))
-            found = self._hear(clip, layout)
-            if not (_steady(clip) and _lost(found)):
+            if found := self._hear(clip, layout):
                 track[place] = replace(track[place], position=found.position, radius=found.radius)
                 total = total + found.heatmap
                 kept.append(replace(found, heatmap=np.zeros(0)))
         meter.close()
         require(kept, SILENT)
+        # Times are those of the first microphone's recording.
+        late = recording.seconds - seconds
+        track = [replace(span, start=span.start + late, end=span.end + late) for span in track]
         return replace(_consensus(kept), heatmap=np.asarray(total) / len(kept)), track
 
     @torch.inference_mode()
-    def _hear(self, clip: np.ndarray, layout: Layout) -> Found:
+    def _hear(self, clip: np.ndarray, layout: Layout) -> Found | None:
+        """None for background noise. A steady sound counts only if it comes from one place."""
         clip = clip - clip.mean(1, keepdims=True)
+        steady = is_steady(clip)
+        if steady and not is_coherent(clip):
+            return None
         audio = torch.from_numpy(clip / max(np.abs(clip).max(), 1e-30))[None].to(self.device)
         answer = self.model.network(audio, Nodes.from_layouts([layout], self.device))
         low, high = (corner.tolist() for corner in layout.search_box())
@@ -129,6 +138,8 @@ class Localizer:
         heatmap = answer.heatmap[0].T.cpu().numpy()
         found = Found((x, y), float(answer.radius), heatmap, (low[0], high[0], low[1], high[1]))
         doubts = [0.0, 0.0] if answer.doubts is None else answer.doubts[0].tolist()
+        if steady and (_lost(found) or sum(doubts) > 0.5):
+            return None
         if sum(doubts) > 0.5:
             warnings = tuple(text for text, p in zip(ADVICE, doubts, strict=True) if p > 0.15)
             return replace(found, warnings=warnings)
@@ -154,20 +165,6 @@ def main_clips(
     frames = round(CLIP_SECONDS * FRAMES_A_SECOND)
     starts = [frame * FRAME for frame in loudest_stretches(power, frames, most)]
     return stretches(recording, starts, frames * FRAME, skips)
-
-
-def _has_new_sound(power: np.ndarray, smooth: np.ndarray, threshold: float) -> bool:
-    """False for background, and for the dying echo of the window before."""
-    if (power > threshold).sum() < 5:
-        return False
-    quarter = len(power) // 4
-    rise = (smooth / np.minimum.accumulate(smooth + 1e-300))[smooth > threshold].max(initial=0)
-    return rise > 10 ** (CHANGE_DB / 10) or power[-quarter:].mean() > 0.1 * power[:quarter].mean()
-
-
-def _steady(clip: np.ndarray) -> bool:
-    power = np.median(np.diff(frames_of(clip), axis=-1).var(-1, dtype=np.float64), axis=0)
-    return bool(power.max() <= np.quantile(power, 0.2) * 10 ** (CHANGE_DB / 10))
 
 
 def _lost(found: Found) -> bool:

@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -109,8 +111,7 @@ class Spec:
             raise unknown("sweep method", content.get("method"), METHODS)
         content["parameters"] = dict(_flatten(content.get("parameters")))
         content["metric"] = _metric(content.get("metric"))
-        words = [str(word) for word in content.get("command") or [] if "${" not in str(word)]
-        words = words[words.index("train") + 1 :] if "train" in words else []
+        words = _arguments(content.get("command") or [])
         if not words or "=" in words[0]:
             fence = content["metric"]["name"].removeprefix("valid/") in TASKS["fence"].headline
             words.insert(0, "fence/poster" if fence else "localize/paper")
@@ -197,6 +198,24 @@ class Spec:
             except InputError as error:
                 errors.append(error)
         raise errors[0]
+
+
+def _arguments(command: Any) -> list[str]:
+    """The config and fixed settings in a sweep's command, however it names the program."""
+    require(isinstance(command, list), "A sweep's command must be a list of words.")
+
+    def variable(found: re.Match[str]) -> str:
+        require(
+            found[1] in os.environ, f"The sweep file needs the environment variable {found[1]}."
+        )
+        return os.environ[found[1]]
+
+    words = [re.sub(r"\$\{envvar:(\w+)\}", variable, str(word)) for word in command]
+    words = [word for word in words if not re.fullmatch(r"\$\{\w+\}", word)]
+    if "train" in words:
+        return words[words.index("train") + 1 :]
+    program = r"-m|(.*/)?(python[\d.]*|soundfence[\w.]*|.*\.py)"
+    return list(itertools.dropwhile(lambda word: re.fullmatch(program, word), words))
 
 
 def _anchored(override: str, file: Path) -> str:

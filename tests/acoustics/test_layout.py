@@ -25,6 +25,10 @@ def layout_from(text):
         'x,y,z\n"0,5","0,5","1,2"\n"5,5","0,75",1\n3,"4,5",2\n',
         "Z (m)\tX (m)\tY (m)\tnote\n1.2\t0.5\t0.5\tdoor\n1\t5.5\t0.75\n2\t3\t4.5\t\n",
         "mic, x [cm], y [cm], z [cm]\n1, 50, 50, 120\n2, 550, 75, 100\n3, 300, 450, 200\n",
+        "#,x,y,height\n1,0.5,0.5,1.2\n2,5.5,0.75,1\n# moved on Monday\n3,3,4.5,2\n",
+        "# x (cm),y (cm),z (cm)\n50,50,120\n550,75,100\n300,450,200\n",
+        "# x y z\n0.5 0.5 1.2\n5.5 0.75 1\n3 4.5 2\n",
+        "name,x,y,z\n-,cm,cm,[m]\na,50,50,1.2\nb,550,75,1\nc,300,450,2\n",
         "Lab\na;0,5;0,5;1,2\nb;5,5;0,75;1\nc;3;4,5;2\n",
     ],
 )
@@ -61,6 +65,13 @@ def test_hand_typed_names_and_numbers(text):
     layout = layout_from(text)
     np.testing.assert_allclose(layout.mics, MICS)
     assert layout.names == ("a", "no", "3")
+
+
+@pytest.mark.parametrize("heading", ["Microphone name", "Ort"])
+def test_names_under_any_heading_and_an_empty_height_column(heading):
+    Path("mics.csv").write_text(f"kind,{heading},x,y,z\nomni,door,1,2,\nomni,desk,3,4,\n")
+    layout = Layout.from_file("mics.csv")
+    assert layout.names == ("door", "desk") and layout.mics[:, :2].tolist() == [[1, 2], [3, 4]]
 
 
 def test_without_room_or_heights_the_search_covers_the_microphones():

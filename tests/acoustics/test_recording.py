@@ -93,6 +93,18 @@ def test_a_misspelt_name_does_not_fall_back_to_a_wrong_order():
         match_files(folder_of("door.wav", "windw.wav"), named("window", "door"))
 
 
+def test_a_stray_file_does_not_stand_in_for_a_missing_node():
+    folder = folder_of("mic1.wav", "mic2.wav", "mic4.wav", "mixdown.wav")
+    with pytest.raises(InputError, match="3 numbered files and mixdown"):
+        match_files(folder, Layout(np.eye(4)[:, :3]))
+
+
+def test_an_mp3_reads_in_blocks_as_it_does_whole():
+    noise = np.random.default_rng(0).uniform(-0.3, 0.3, (80000, 2))
+    soundfile.write("a.mp3", noise * np.sin(np.arange(80000) / 999)[:, None], 16000)
+    np.testing.assert_allclose(read("a.mp3"), soundfile.read("a.mp3")[0].T, atol=1e-6)
+
+
 def test_a_folder_may_mix_rates_and_lengths(error_db):
     soundfile.write("1.wav", tones(48000)[:, 0], 48000)
     soundfile.write("2.flac", tones(8000, 0.5)[:, [1, 1]], 8000)

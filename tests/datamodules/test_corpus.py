@@ -41,13 +41,15 @@ def test_librispeechs_splits_are_kept_and_no_speaker_is_in_two():
     assert speakers() == {"train": ["1", "2"], "valid": ["3"], "test": ["4"]}
 
 
-@pytest.mark.parametrize("pattern", ["corpus/wav/{}/{}.wav", "corpus/{}_{}.wav"])
+@pytest.mark.parametrize(
+    "pattern", ["corpus/wav/{}/{}.wav", "corpus/{}_{}.wav", "corpus/spk_{}{}.wav"]
+)
 def test_any_folder_is_split_by_speaker(pattern):
     for speaker in "abcdefghij":
         for take in range(2):
             write(pattern.format(speaker, take))
     found = speakers()
-    assert sorted(name for names in found.values() for name in names) == list("abcdefghij")
+    assert sorted(name[-1] for names in found.values() for name in names) == list("abcdefghij")
     assert [len(names) for names in found.values()] == [8, 1, 1]
 
 
@@ -79,6 +81,17 @@ def test_a_long_file_is_read_in_pieces():
         write(f"corpus/{name}.wav", np.random.default_rng(0).uniform(-0.3, 0.3, 8000 * 70), 8000)
     (pieces,) = Corpus(Path("corpus"), True).splits["test"].values()
     assert [piece.frames / 8000 for piece in pieces] == [17.5] * 4
+
+
+def test_with_no_training_split_the_test_speakers_stay_apart():
+    for name in ("dev-clean/1", "dev-clean/2", "test-clean/3", "test-clean/4"):
+        write(f"corpus/{name}/a.wav")
+    assert speakers()["test"] == ["3", "4"]
+
+
+def test_one_noise_recording_is_enough():
+    write("noise/fan.wav")
+    assert Corpus(Path("noise"), False).clips(np.random.default_rng(0), "test", 1, 4000).any()
 
 
 def test_too_little_speech_is_refused():

@@ -50,6 +50,9 @@ def table(path):
         ("localize/paper trainer.logger=true", "cannot be set"),
         ("localize/paper trainer.precision=7", "trainer setting"),
         ("localize/paper simulator.backend=triton", "needs Triton and CUDA"),
+        ("localize/paper trainer.max_time=600", "DD:HH:MM:SS"),
+        ("localize/paper data.room_side=12", "would have no effect"),
+        ("localize/paper init=default model.width=32", "do not fit"),
         ("localize/paper seed", "key=value"),
         ("localize/recordings", "data.manifest"),
         ("fence/poster data.zones=9", "from 1 to 8"),
@@ -59,6 +62,14 @@ def table(path):
 def test_a_bad_setting_is_refused_before_any_work(arguments, cause, cli):
     assert cause in cli("train", *arguments.split(), "trainer.accelerator=cpu").error
     assert not list(Path().iterdir())
+
+
+def test_an_override_reaches_every_variant_and_leaves_its_siblings():
+    data = load_config("fence/default", ["data.nodes=3", "data.variants.hard.share=30"]).data
+    shares, variants = data.shares_and_variants()
+    assert len(shares) == 8 and {variant.nodes for variant in variants} == {3}
+    zones = load_config("fence/poster", ["data.zones.left.azimuth=[0,90]"]).data.fixed_zones
+    assert [zone.width for zone in zones] == [90, 60]
 
 
 def test_a_config_file_extends_another_and_finds_files_beside_it():

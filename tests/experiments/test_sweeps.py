@@ -75,6 +75,20 @@ def test_the_shipped_sweeps_are_valid(task):
     assert spec.example().task == task and "optim.lr" in spec.parameters
 
 
+def test_a_command_may_name_the_program_as_wandb_does(monkeypatch):
+    monkeypatch.setenv("STEPS", "50")
+    command = [
+        "${env}",
+        "${interpreter}",
+        "${program}",
+        "localize/sparse",
+        "trainer.max_steps=${envvar:STEPS}",
+        "${args}",
+    ]
+    spec = Spec.read(sweep_file({"seed": {"value": 1}}, command=command))
+    assert (spec.config, spec.overrides) == ("localize/sparse", ["trainer.max_steps=50"])
+
+
 def test_a_stopped_sweep_continues_past_a_nan_and_ends_with_the_best_config(cli):
     file = sweep_file({"optim": {"parameters": {"lr": {"values": [0.001, 1e30, 0.01]}}}})
     arguments = ["sweep", file, "wandb.mode=offline", "--out", "out", "--workers", 1]

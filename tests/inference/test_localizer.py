@@ -16,6 +16,8 @@ from soundfence.acoustics import InputError, Layout
 from soundfence.acoustics.files import write_yaml
 from soundfence.datamodules.corpus import open_corpus
 from soundfence.inference import Localizer
+from soundfence.simulators import diffuse_noise, room_impulse_responses
+from soundfence.simulators.responses import convolve
 
 
 @pytest.fixture(scope="module")
@@ -78,13 +80,40 @@ def test_a_room_from_another_simulator(localizer):
     assert distance(found, talker[:2]) < 0.05
 
 
-@pytest.mark.parametrize("level", [0, 1e-3])
-def test_silence_is_refused(level, localizer, room):
-    for window in ([], [1.0]):
-        with pytest.raises(InputError, match="only silence"):
-            (localizer.track if window else localizer.locate)(
-                hiss((8, 48000), level), 16000, room.layout, *window
-            )
+@pytest.mark.parametrize("model", ["default", "srp-phat"])
+@pytest.mark.parametrize("kind", ["zeros", "hiss", "rumble", "hum", "late hiss", "diffuse"])
+def test_silence_is_refused(kind, model, room):
+    noise = hiss((8, 48000), 1e-3)
+    mics = torch.tensor(room.layout.mics[None], dtype=torch.float32)
+    audio = {
+        "zeros": 0 * noise,
+        "hiss": noise,
+        "rumble": noise.cumsum(1) / 30,
+        "hum": noise + 0.01 * np.sin(np.arange(48000) * 2 * np.pi * 50 / 16000),
+        "late hiss": noise * (np.arange(48000) >= 16000),
+        "diffuse": diffuse_noise(mics, torch.arange(8)[None] * 99991, 48000)[0],
+    }[kind]
+    localizer = Localizer.load(model)
+    with pytest.raises(InputError, match="only silence"):
+        localizer.locate(audio, 16000, room.layout)
+    with pytest.raises(InputError, match="only silence"):
+        localizer.track(audio, 16000, room.layout, 1.0)
+
+
+def test_a_steady_sound_from_one_place_is_located(localizer, room):
+    responses = room_impulse_responses(room.layout.room, [*room.talker, 1.4], room.layout.mics, 0.5)
+    audio = convolve(torch.tensor(hiss((1, 48000), 1)), responses)[0, :, 16000:]
+    assert distance(localizer.locate(audio, 16000, room.layout), room.talker) < 0.1
+
+
+@pytest.mark.parametrize(("snr_db", "seconds"), [(30, 150), (8, 10)])
+def test_background_round_a_short_sound_stays_empty(snr_db, seconds, localizer, room):
+    audio = hiss((8, 16000 * seconds), room.audio.std() * 10 ** (-snr_db / 20))
+    audio[:, :16000] = 0
+    audio[:, 64000:80000] += room.audio[:, :16000]
+    assert [
+        span.start for span in localizer.track(audio, 16000, room.layout, 1) if span.position
+    ] == [4]
 
 
 @pytest.mark.parametrize("fault", ["order", "clocks"])
@@ -96,7 +125,7 @@ def test_audio_that_does_not_fit_the_layout_is_noticed(fault, localizer, room):
         else np.array(list(map(np.roll, room.audio, shifts)))
     )
     found = localizer.locate(audio, 16000, room.layout)
-    assert found.radius > 0.5
+    assert found.radius > 5 * localizer.locate(room.audio, 16000, room.layout).radius
     assert {"order": "order", "clocks": "synchronized"}[fault] in " ".join(found.warnings)
 
 
@@ -113,9 +142,6 @@ def test_recorders_that_started_seconds_apart(localizer, render):
 @pytest.fixture(scope="module")
 def turns(room):
     """A talker, a pause, and then the same sound from across the room."""
-    from soundfence.simulators import room_impulse_responses
-    from soundfence.simulators.responses import convolve
-
     second = np.array([*(room.layout.room[:2] - room.talker), 1.4])
     responses = room_impulse_responses(
         room.layout.room, [[*room.talker, 1.4], second], room.layout.mics, 0.3
