@@ -70,6 +70,6 @@ def fence_pattern(zones: Sequence[Zone], azimuths: np.ndarray, gains_db: np.ndar
             turn, np.append(gains, gains[0]).clip(floor), f"C{place}", label=literal(zone.name)
         )
     axes.set(ylim=(floor, 5), yticks=np.arange(floor + 10, 1, 10), rlabel_position=200)
-    axes.set_title("Gain for a lone talker (dB), by direction", size=11)
+    figure.suptitle("Gain for a lone talker (dB), by direction", size=11)
     figure.legend(loc="outside lower center", ncols=4, frameon=False)
     return figure

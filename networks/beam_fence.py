@@ -27,6 +27,7 @@ BANDS = ((2, 16), (4, 12), (8, 6), (16, 8))
 FEATURES = 2 * SIGNALS + BEAMS + 2
 TRAITS = 4 * BEAMS + 3
 LEVEL_DECAY, LEVEL_CHUNK = 0.99, 256  # a frame; frames
+LEAK_WEIGHT = 2.0  # in the loss, against distortion
 TINY = 1e-18
 
 
@@ -225,7 +226,9 @@ class BeamFence(FenceNetwork):
             waveform = self._waveform(output, batch.mixture.shape[-1])
             whole = error_db(waveform - batch.targets, batch, floor_db=-40)
             # Distortion and leakage apart, frame by frame, as the poster's criteria count them.
-            apart = ((passed - target).square() + (output - passed).square()).sum((2, 3))
+            apart = ((passed - target).square() + LEAK_WEIGHT * (output - passed).square()).sum(
+                (2, 3)
+            )
             floor = 3e-4 * mixture.square().sum((2, 3)).mean(-1, keepdim=True) + TINY
             segmental = 10 * (apart / floor + 1).log10().mean(-1)
             # Compressed magnitudes, which count quiet bins more nearly as a listener does.

@@ -22,8 +22,9 @@ UNTRAINED = "mixture superdirective oracle-binary oracle-wiener"
 SCENES = "data.test_scenes=1000"
 # config, models (runs/ stands for --runs), node counts, settings
 ABLATIONS = {
+    "localize-default": [("localize/paper", "default", [6, 10, 20, 30], SCENES)],
     "localize-paper": [
-        ("localize/paper", f"{LOCALIZERS} runs/e2esl room-centre", [6, 10, 20, 30], SCENES)
+        ("localize/paper", "srp-phat runs/e2esl loudest-node room-centre", [6, 10, 20, 30], SCENES)
     ],
     "localize-sparse": [("localize/sparse", LOCALIZERS, [], SCENES)],
     "localize-exact": [

@@ -63,7 +63,7 @@ def budget(row: dict[str, Any]) -> str:
 
 
 def localizer_rows() -> Rows:
-    rows = load("localize-paper", "localize-sparse", "localize-unsynced")
+    rows = load("localize-default", "localize-paper", "localize-sparse", "localize-unsynced")
     return [
         row | {"Protocol": f"`{row['config']}`", "Nodes": row["nodes"], "Model": model(row)}
         for row in rows

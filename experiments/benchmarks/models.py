@@ -19,6 +19,7 @@ from ...inference.model_files import Model
 from ...networks import NETWORKS
 from ...networks.beams import HOP
 from ...networks.ddess import DDESS, DDESSOptions
+from ...networks.fencing import FenceInput
 from ..config import load_config
 from ..trainers import has_fast_bf16, reuse_freed_memory
 from .timing import best_device, one_thread, seconds
@@ -117,15 +118,11 @@ def _macs(work: Any, network: torch.nn.Module) -> int:
 
 
 def _lookahead_ms(fence: Fence, audio: np.ndarray) -> float:
-    """How far back a change to the input reaches in the output, at worst."""
-    before, worst = fence.separate(audio, SAMPLE_RATE)[fence.names[0]], 0
-    for start in (128 * HOP + HOP // 2, 129 * HOP - 1):
-        changed = audio.copy()
-        # With no change to the mean, which models that work on whole stretches take out.
-        changed[:, start], changed[:, -1] = changed[:, start] + 0.5, changed[:, -1] - 0.5
-        moved = np.abs(fence.separate(changed, SAMPLE_RATE)[fence.names[0]] - before) > 1e-6
-        worst = max(worst, start - int(moved.argmax()))
-    return 1000 * worst / SAMPLE_RATE
+    """How far ahead the last input that an output sample depends on is, at worst."""
+    mixture, sample = torch.tensor(audio, requires_grad=True), 64 * HOP + 1
+    signals = fence.model.network(FenceInput(mixture[None], fence.array)).signals
+    (gradient,) = torch.autograd.grad(signals[0, 0, sample], mixture)
+    return 1000 * (int(gradient.any(0).nonzero().max()) - sample) / SAMPLE_RATE
 
 
 def _onnx_times(fence: Fence, audio: np.ndarray) -> tuple[np.ndarray, int]:

@@ -87,7 +87,7 @@ def metric_lines(
         )
         trace = _series(place, name, [x for x, _ in points], y, "lines+markers")
         traces.append(trace | {"error_y": {"array": bars, "thickness": 1.2, "width": 3}})
-    xs = [x for trace in traces for x in trace["x"]]
+    xs = [x for trace in traces for x in trace["x"]] + list(published or ())[::5]
     ticks = {"tickvals": sorted(set(xs))} if all(map(_is_number, xs)) and len(set(xs)) < 13 else {}
     if published:
         trace = _series(0, "E2ESL, published", list(published), list(published.values()), "lines")
@@ -126,6 +126,7 @@ def error_maps(scenes: Mapping[str, Mapping[str, np.ndarray]]) -> list[Chart]:
             "y": centres,
             "z": means,
             "zmin": 0,
+            "zmax": (sums / np.maximum(counts, 1)).max(),
             "colorscale": "Viridis",
             "texttemplate": "%{z:.2f}",
             "colorbar": {"title": {"text": "MAE (m)"}, "thickness": 12},

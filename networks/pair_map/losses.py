@@ -20,6 +20,8 @@ from ..locating import (
 from .arrivals import Pairs
 from .likelihood import Distances, Likelihood
 
+ERROR_FLOOR = 1e-3  # added to errors and radii, so that their logarithms are bounded
+
 
 class Analysis(NamedTuple):
     location: Location
@@ -43,7 +45,7 @@ def scene_losses(found: Analysis, batch: LocalizationExample) -> Tensor:
     fine = found.likelihood.log_density(truth, found.peak)
     mixed = torch.logaddexp(logsigmoid(found.belief) + fine, logsigmoid(-found.belief) + coarse)
     error = (found.location.position - batch.talker[:, :2]).norm(dim=1)
-    excess = (error + 1e-3).log() - found.log_radius
+    excess = (error + ERROR_FLOOR).log() - found.log_radius
     pinball = torch.maximum(0.9 * excess, -0.1 * excess)
     doubts = cross_entropy(found.doubt_logits, batch.mismatch, reduction="none")
     loss = -coarse - mixed + 2 * pinball + doubts

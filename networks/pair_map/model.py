@@ -39,7 +39,7 @@ from ..network import full_precision
 from .arrivals import Pairs, agreed_arrivals
 from .hearing import ECHO_FEATURES, POOL, DelayNetwork, OnsetWeighting, echoes, peakiness
 from .likelihood import ZOOM_GRID, Arrivals, Distances, Likelihood, median_and_radius, ranges
-from .losses import Analysis, scene_losses
+from .losses import ERROR_FLOOR, Analysis, scene_losses
 
 SIDE, MAX_SIDE, MAX_STEP, HEIGHTS = 40, 128, 0.4, 3
 HEADS = 4
@@ -137,7 +137,8 @@ class PairMap(LocalizerNetwork):
             log_radius, doubt_logits = radius.log() + verdict[:, 0], verdict[:, 1:]
             widest = (nodes.high - nodes.low)[:, :2].norm(dim=1)
             doubts = doubt_logits.softmax(1)[:, 1:]
-            location = Location(position, log_radius.exp().minimum(widest), heatmap, doubts)
+            within = (log_radius.exp() - ERROR_FLOOR).clamp(min=ERROR_FLOOR / 2)
+            location = Location(position, within.minimum(widest), heatmap, doubts)
         return Analysis(
             location,
             log_radius,
