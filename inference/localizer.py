@@ -141,7 +141,8 @@ class Localizer:
         if steady and (_lost(found) or sum(doubts) > 0.5):
             return None
         if sum(doubts) > 0.5:
-            warnings = tuple(text for text, p in zip(ADVICE, doubts, strict=True) if p > 0.15)
+            ranked = sorted(zip(doubts, ADVICE, strict=True), reverse=True)
+            warnings = tuple(text for p, text in ranked if p > 0.15)
             return replace(found, warnings=warnings)
         return replace(found, warnings=(UNSURE,)) if _lost(found) else found
 

@@ -27,7 +27,7 @@ BANDS = ((2, 16), (4, 12), (8, 6), (16, 8))
 FEATURES = 2 * SIGNALS + BEAMS + 2
 TRAITS = 4 * BEAMS + 3
 LEVEL_DECAY, LEVEL_CHUNK = 0.99, 256  # a frame; frames
-LEAK_WEIGHT = 2.0  # in the loss, against distortion
+LEAK_WEIGHT = 1.6  # in the loss, against distortion
 TINY = 1e-18
 
 

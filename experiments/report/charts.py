@@ -93,7 +93,7 @@ def metric_lines(
         trace = _series(0, "E2ESL, published", list(published), list(published.values()), "lines")
         traces.append(trace | {"line": {"color": "#222", "width": 2, "dash": "dot"}})
     log = metric == "mae_m" and _wide([y for trace in traces for y in trace["y"]])
-    return _chart(title, traces, _axis(axis, **ticks), _axis(heading(metric), log))
+    return _chart(title, traces, _axis(axis) | ticks, _axis(heading(metric), log))
 
 
 def distributions(title: str, key: str, values: Mapping[str, np.ndarray]) -> Chart:

@@ -86,7 +86,8 @@ class Likelihood(NamedTuple):
         """Closes in from a coarse grid. Returns the last grid's points, step and probabilities."""
         centre, reach = _box_round(points, step, chances)
         found = self._close_in(centre, reach)
-        if self.arrivals is None:
+        # Three arrivals fix only a curve through the heights, with no peak to descend to.
+        if self.arrivals is None or self.nodes.mics.shape[1] < 4:
             return found
         # Sharp arrivals can peak outside the box that the blurred grid chose.
         rivals = torch.stack([self._descend(centre), pick(found[0], found[2].argmax(1))], dim=1)

@@ -46,6 +46,16 @@ def test_surveyed_microphones_find_the_talker_at_any_height(name, render):
         ).norm() < 0.03
 
 
+@torch.no_grad()
+def test_three_nodes_leave_the_height_open_and_the_radius_says_so(render):
+    model, inside = network("default"), []
+    for index in range(30):
+        batch = render("localize/sparse", "data.nodes=3", "data.t60=0.3", index=index)
+        found = model(batch.audio, batch.nodes)
+        inside.append((found.position - batch.talker[:, :2]).norm() <= found.radius)
+    assert sum(inside) >= 25
+
+
 def test_e2esl_has_the_layers_of_table_two():
     model = E2ESL(E2ESLOptions())
 
