@@ -18,6 +18,10 @@ from ..processes import soundfence_command
 from .models import one_scene
 from .timing import seconds
 
+TINY_TRAINING = (
+    "localize/e2esl-narrow model.width=16 data.nodes=4 data.batch_size=20 data.valid_scenes=2 "
+    "test=false wandb.mode=disabled"
+)
 # A small parent of its own, because a child's peak starts from its parent's size.
 PEAK_MEMORY = (
     "import resource, subprocess, sys;"
@@ -59,8 +63,18 @@ def bench_commands() -> list[dict[str, Any]]:
         ]
 
 
+def _time_and_peak(folder: Path, *words: object) -> dict[str, float]:
+    start = time.perf_counter()
+    command = [sys.executable, "-c", PEAK_MEMORY, *soundfence_command(*words)]
+    peak = int(subprocess.check_output(command, cwd=folder))
+    return {
+        "seconds": time.perf_counter() - start,
+        "peak_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
+    }
+
+
 def bench_memory() -> list[dict[str, Any]]:
-    """long recordings, of localize/sparse's nodes and the poster's array."""
+    """long recordings, and a long training run of a tiny E2ESL."""
     rows = []
     for config, words in (
         ("localize/sparse", ["locate", "--window", "2"]),
@@ -68,12 +82,11 @@ def bench_memory() -> list[dict[str, Any]]:
     ):
         for minutes in (3, 30):
             with _recording(config, 60 * minutes) as (folder, files):
-                command = [sys.executable, "-c", PEAK_MEMORY, *soundfence_command(*words, *files)]
-                start = time.perf_counter()
-                peak = int(subprocess.check_output(command, cwd=folder))
-                spent = time.perf_counter() - start
-            megabytes = peak / (2**20 if sys.platform == "darwin" else 2**10)
-            rows.append(
-                {"command": words[0], "minutes": minutes, "seconds": spent, "peak_mb": megabytes}
-            )
+                figures = _time_and_peak(folder, *words, *files)
+            rows.append({"command": words[0], "input": f"{minutes} minutes", **figures})
+    for scenes in (1000, 10_000):
+        with tempfile.TemporaryDirectory() as name:
+            steps = f"trainer.max_steps={scenes // 20}"
+            figures = _time_and_peak(Path(name), "train", *TINY_TRAINING.split(), steps)
+        rows.append({"command": "train", "input": f"{scenes:,} scenes", **figures})
     return rows
