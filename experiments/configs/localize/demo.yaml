@@ -8,4 +8,4 @@ data:
   train_nodes: [6, 20]
   batch_size: 4
   valid_scenes: 20
-  test_scenes: 150
+  test_scenes: 500
