@@ -104,6 +104,8 @@ def tracking(
     except wandb.Error as error:
         log.warning("W&B cannot be reached, so this run is logged offline: %s", error)
         wandb.teardown()
+        # A service shared with a parent process is still trying to start this run.
+        os.environ.pop("WANDB_SERVICE", None)
         run = start("offline")
     run.define_metric("*", step_metric="step")
     failed = True

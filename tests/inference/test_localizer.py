@@ -61,8 +61,14 @@ def test_the_heat_map_peaks_at_the_talker(localizer, room):
 
 
 def test_a_layout_with_no_room_no_heights_and_its_own_origin(localizer, room):
-    layout = Layout.from_dict({"mics": room.layout.mics[:, :2] - [100, 3]})
-    assert distance(localizer.locate(room.audio, 16000, layout), room.talker - [100, 3]) < 0.25
+    def locate(mics):
+        return localizer.locate(room.audio, 16000, Layout.from_dict({"mics": mics}))
+
+    assert distance(locate(room.layout.mics - [100, 3, 0]), room.talker - [100, 3]) < 0.1
+    # This talker is in a corner, beyond the microphones, where unknown heights blur the range.
+    flat, moved = locate(room.layout.mics[:, :2]), locate(room.layout.mics[:, :2] - [100, 3])
+    assert distance(flat, room.talker) < flat.radius < 1
+    assert distance(moved, np.subtract(flat.position, [100, 3])) < 0.01
 
 
 def test_a_room_from_another_simulator(localizer):
