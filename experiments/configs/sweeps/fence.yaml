@@ -1,4 +1,4 @@
-# A standard W&B sweep file. This one takes about ten minutes on two cores.
+# A standard W&B sweep file. Its trials are short enough for a CPU.
 method: bayes
 metric: {name: valid/si_sdr_db, goal: maximize}
 run_cap: 14

@@ -1,4 +1,4 @@
-# A standard W&B sweep file. This one takes about ten minutes on two cores.
+# A standard W&B sweep file. It takes under ten minutes on two cores.
 method: bayes
 metric: {name: valid/mae_m, goal: minimize}
 run_cap: 14
