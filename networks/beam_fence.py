@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from ..acoustics.errors import require
-from ..acoustics.stft import hann
+from ..acoustics.stft import hann, overlap_add, pad_to_hops
 from .beams import FRAME, HOP, diffuse_coherence, steering, superdirective
 from .fencing import Array, FenceExample, FenceInput, FenceNetwork, Separation, error_db
 from .network import full_precision
@@ -191,11 +191,10 @@ class BeamFence(FenceNetwork):
             return spectrum.flatten(-3, -2).mT @ self.synthesis
 
     def _whole(self, audio: Tensor) -> Tensor:
-        return analyse(pad(audio, (HOP, HOP + -audio.shape[-1] % HOP)))
+        return analyse(pad_to_hops(audio, HOP))
 
     def _waveform(self, spectrum: Tensor, samples: int) -> Tensor:
-        first, second = self.synthesize(spectrum).chunk(2, dim=-1)
-        return (second[..., :-1, :] + first[..., 1:, :]).flatten(-2)[..., :samples]
+        return overlap_add(self.synthesize(spectrum), samples)
 
     def _run(self, batch: FenceInput) -> tuple[Tensor, Tensor, Callable[[Tensor], Tensor]]:
         """The weights, the mixture's signals, and the way from other audio to its signals."""

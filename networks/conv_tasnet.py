@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
 from ..acoustics.errors import unknown
+from ..acoustics.stft import overlap_add, pad_to_hops
 from .fencing import FenceExample, FenceInput, FenceNetwork, Separation, error_db
 from .network import full_precision
 
@@ -74,14 +74,13 @@ class ConvTasNet(FenceNetwork):
     def _encode(self, audio: Tensor) -> Tensor:
         """[..., mic, sample] -> [..., frame, filter]"""
         hop = self.sizes.length // 2
-        frames = pad(audio, (hop, hop + -audio.shape[-1] % hop)).unfold(-1, 2 * hop, hop)
+        frames = pad_to_hops(audio, hop).unfold(-1, 2 * hop, hop)
         with full_precision(audio):
             return self.encoder(frames.transpose(-2, -3).flatten(-2))
 
-    def _decode(self, code: Tensor) -> Tensor:
+    def _decode(self, code: Tensor, samples: int) -> Tensor:
         with full_precision(code):
-            first, second = self.decoder(code).chunk(2, dim=-1)
-        return (second[..., :-1, :] + first[..., 1:, :]).flatten(-2)
+            return overlap_add(self.decoder(code), samples)
 
     def forward(self, batch: FenceInput) -> Separation:
         code = self._encode(batch.mixture)[:, None]
@@ -93,8 +92,8 @@ class ConvTasNet(FenceNetwork):
         masks = self.masks(skips)[:, :, 0].unflatten(1, (self.options.zones, -1)).transpose(2, 3)
         samples = batch.mixture.shape[-1]
         return Separation(
-            self._decode(masks * code)[..., :samples],
-            lambda audio: self._decode(masks * self._encode(audio))[..., :samples],
+            self._decode(masks * code, samples),
+            lambda audio: self._decode(masks * self._encode(audio), samples),
         )
 
     def loss(self, batch: FenceExample) -> Tensor:
