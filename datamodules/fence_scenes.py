@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from ..acoustics import Layout, Zone
+from ..acoustics.devices import to_device
 from ..acoustics.zones import mirror_axis
 from ..networks.fencing import Array, FenceExample
 from ..simulators import diffuse_noise, white_noise
-from ..simulators.images import to_device
 from .fence_settings import FenceData
-from .microphones import Microphones
+from .microphones import Microphones, Recorder
 from .scenes import Scene, Scenes, rms
 from .settings import draw, draw_count, ends
 from .sounds import noise_clip
@@ -139,22 +139,20 @@ class FenceScenes(Scenes):
 
     def render(self, scenes: Sequence[FenceScene], device: torch.device) -> FenceBatch:
         samples = scenes[0].dry.shape[1]
-        seeds = to_device([scene.microphones.seeds for scene in scenes], device, torch.int64)
+        recorder = Recorder([scene.microphones for scene in scenes], device)
         if scenes[0].diffuse:
             mics = to_device([scene.room.mics for scene in scenes], device)
-            noises = diffuse_noise(mics, seeds, samples)
+            noise = diffuse_noise(mics, recorder.seeds, samples)
         else:
-            noises = white_noise(seeds, samples)
-        mixtures, all_parts = [], []
-        for scene, wet, noise in zip(scenes, self.reverberate(scenes, device), noises, strict=True):
-            membership = np.arange(len(scene.layout.zones) + 1)[:, None] == scene.classes
-            gains = to_device(membership * TALKER_LEVEL * 10 ** (scene.levels_db / 20), device)
-            parts = torch.tensordot(gains / rms(wet[:, 0]), wet, dims=1)
-            parts = scene.microphones.limit_band(scene.microphones.respond(parts))
-            mixture = parts.sum(0)
-            noise = scene.microphones.limit_band(noise)
-            mixture += noise * (rms(mixture[0]) * 10 ** (-scene.snr_db / 20))
-            mixtures.append(scene.microphones.record(mixture))
-            all_parts.append(parts)
+            noise = white_noise(recorder.seeds, samples)
+        wet = self.reverberate(scenes, device)
+        levels = np.zeros((len(scenes), len(scenes[0].layout.zones) + 1, wet.shape[1]))
+        for row, scene in zip(levels, scenes, strict=True):
+            row[scene.classes, range(len(scene.dry))] = TALKER_LEVEL * 10 ** (scene.levels_db / 20)
+        gains = to_device(levels, device) / rms(wet[:, None, :, 0])
+        parts = recorder.respond((gains @ wet.flatten(2)).unflatten(2, wet.shape[2:]))
+        mixture = parts.sum(1)
+        shares = to_device([[10 ** (-scene.snr_db / 20)] for scene in scenes], device)
+        mixture.addcmul_(recorder.limit_band(noise), (rms(mixture[:, :1]) * shares)[..., None])
         array = Array.from_layouts([scene.layout for scene in scenes], device)
-        return FenceBatch(torch.stack(mixtures), array, torch.stack(all_parts), scenes)
+        return FenceBatch(recorder.record(mixture), array, parts, scenes)

@@ -14,12 +14,12 @@ import torch
 from torch import Tensor
 
 from ..acoustics import SAMPLE_RATE, SPEED_OF_SOUND, Grid, Layout
+from ..acoustics.devices import to_device
 from ..acoustics.layout import MAX_MICS
 from ..networks.locating import DOUBTS, MIN_NODES, Nodes
 from ..simulators import diffuse_noise
-from ..simulators.images import to_device
 from .localize_settings import LocalizeData
-from .microphones import Microphones
+from .microphones import Microphones, Recorder
 from .scenes import Scene, Scenes, rms
 from .settings import draw, draw_count, ends
 from .sounds import noise_clip
@@ -214,29 +214,29 @@ class LocalizeScenes(Scenes):
         return np.array(sounds)
 
     def render(self, scenes: Sequence[LocalizeScene], device: torch.device) -> LocalizeBatch:
-        wets = self.reverberate(scenes, device)
+        wet, samples = self.reverberate(scenes, device), scenes[0].samples
+        recorder = Recorder([scene.microphones for scene in scenes], device)
         mics = np.array([scene.room.mics for scene in scenes])
-        seeds = to_device([scene.microphones.seeds for scene in scenes], device, torch.int64)
-        fields = diffuse_noise(to_device(mics, device), seeds, wets[0].shape[-1])
-        recordings = []
-        for scene, wet, noise in zip(scenes, wets, fields, strict=True):
-            # Measured at the nodes that every subset has.
-            levels = rms(wet[:, :MIN_NODES].flatten(1))
-            level = 1.0 if scene.snr_against_source else levels[0]
-            audio = torch.add(wet[0], noise * (level * 10 ** (-scene.snr_db / 20)))
-            if len(wet) > 1:
-                audio += wet[1] * (levels[0] / levels[1] * 10 ** (-scene.point_snr_db / 20))
-            if scene.starts.any() or audio.shape[-1] != scene.samples:
-                places = to_device(scene.starts, device, torch.int64)[:, None]
-                audio = audio.gather(
-                    1, (places + torch.arange(scene.samples, device=device)) % audio.shape[-1]
-                )
-            microphones = scene.microphones
-            recordings.append(
-                microphones.record(microphones.limit_band(microphones.respond(audio)))
+        noise = diffuse_noise(to_device(mics, device), recorder.seeds, wet.shape[-1])
+        # Measured at the nodes that every subset has.
+        levels = rms(wet[:, :, :MIN_NODES].flatten(2))[..., None, None]
+        settings = [
+            (s.snr_against_source, s.snr_db, s.point_snr_db if len(s.dry) > 1 else np.inf)
+            for s in scenes
+        ]
+        against_source, snr_db, point_db = to_device(settings, device)[..., None, None].unbind(1)
+        level = levels[:, 0].where(against_source == 0, 1.0)
+        audio = wet[:, 0].addcmul(noise, level * 10 ** (-snr_db / 20))
+        if wet.shape[1] > 1:
+            audio.addcmul_(wet[:, 1], levels[:, 0] / levels[:, 1] * 10 ** (-point_db / 20))
+        starts = np.array([scene.starts for scene in scenes])
+        if starts.any() or audio.shape[-1] != samples:
+            places = to_device(starts, device, torch.int64)[..., None]
+            audio = audio.gather(
+                2, (places + torch.arange(samples, device=device)) % audio.shape[-1]
             )
         distances = np.linalg.norm(mics - [scene.talker[None] for scene in scenes], axis=-1)
-        return LocalizeBatch.of(torch.stack(recordings), scenes, distances)
+        return LocalizeBatch.of(recorder.record(recorder.respond(audio)), scenes, distances)
 
 
 def _microphones(rng: np.random.Generator, config: LocalizeData, count: int) -> Microphones:

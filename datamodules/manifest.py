@@ -11,12 +11,12 @@ import numpy as np
 import torch
 
 from ..acoustics import InputError, Layout
+from ..acoustics.devices import to_device
 from ..acoustics.errors import require, unknown
 from ..acoustics.files import beside
 from ..acoustics.recording import Recording
 from ..acoustics.tables import Row, read_positions
 from ..inference.localizer import main_clips, scan
-from ..simulators.images import to_device
 from .corpus import SPLITS
 from .localize_scenes import LocalizeBatch
 from .localize_settings import LocalizeData

@@ -1,16 +1,19 @@
 """What real microphones do to a signal: gain, colour, bandwidth and clipping."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..acoustics import SAMPLE_RATE
+from ..acoustics.devices import to_device
 from ..acoustics.layout import MAX_MICS
 from ..simulators import white_noise
-from ..simulators.images import fft_size, to_device
+from ..simulators.images import fft_size
 from .settings import DataConfig, draw
 
 CEPSTRUM = 6
@@ -41,36 +44,74 @@ class Microphones:
             rng.choice(2**22, MAX_MICS, replace=False)[:count],
         )
 
+
+class Recorder:
+    """The microphones of a batch of scenes. Audio is [scene, ..., mic, sample]."""
+
+    def __init__(self, microphones: Sequence[Microphones], device: torch.device) -> None:
+        self.microphones, self.device = microphones, device
+        self.seeds = to_device([one.seeds for one in microphones], device, torch.int64)
+
     def respond(self, audio: Tensor) -> Tensor:
-        """The linear part. audio [..., mic, sample]"""
-        if (self.gains != 1).any():
-            audio = audio * to_device(self.gains, audio.device)[:, None]
-        if not self.colours.any():
-            return audio
-        size = fft_size(audio.shape[-1] + 64)
-        # A filter this smooth is short, so it is built at a low resolution.
-        cepstrum = to_device(np.pad(self.colours, ((0, 0), (1, 0))), audio.device)
-        taps = torch.fft.irfft(torch.fft.rfft(cepstrum, 64).exp())
-        spectrum = torch.fft.rfft(audio, size) * torch.fft.rfft(taps, size)
-        return torch.fft.irfft(spectrum, size)[..., : audio.shape[-1]]
+        """The linear part."""
+        gains = [one.gains if (one.gains != 1).any() else None for one in self.microphones]
+        colours = [one.colours if one.colours.any() else None for one in self.microphones]
+        audio = self._apply(_amplify, audio, gains)
+        return self.limit_band(self._apply(_colour, audio, colours))
 
     def limit_band(self, audio: Tensor) -> Tensor:
-        if self.band is None:
-            return audio
-        size = fft_size(audio.shape[-1] + 512)
-        hertz = torch.fft.rfftfreq(size, 1 / SAMPLE_RATE, device=audio.device)
-        low, high = self.band
-        gain = hertz**2 / (hertz**2 + low**2) * ((high - hertz) / 200 + 1).clamp(0, 1)
-        return torch.fft.irfft(torch.fft.rfft(audio, size) * gain, size)[..., : audio.shape[-1]]
+        return self._apply(_limit_band, audio, [one.band for one in self.microphones])
 
     def record(self, audio: Tensor) -> Tensor:
-        """The part that is not linear. audio [mic, sample]"""
-        if self.hiss is not None:
-            noise = white_noise(
-                to_device(self.seeds + 1, audio.device, torch.int64), audio.shape[-1]
-            )
-            audio = audio + noise * to_device(self.hiss, audio.device)[:, None] * audio.std()
-        if self.clip is None:
+        """The part that is not linear. audio [scene, mic, sample]"""
+        hisses = [
+            None if one.hiss is None else np.stack([one.hiss, one.seeds + 1], axis=1)
+            for one in self.microphones
+        ]
+        audio = self._apply(_hiss, audio, hisses)
+        return self._apply(_clip, audio, [one.clip for one in self.microphones])
+
+    def _apply(
+        self, effect: Callable[[Tensor, Tensor], Tensor], audio: Tensor, settings: Sequence[object]
+    ) -> Tensor:
+        """Applies an effect, all at once, to the scenes that have a setting for it."""
+        rows = [row for row, setting in enumerate(settings) if setting is not None]
+        if not rows:
             return audio
-        level = self.clip * audio.square().mean().sqrt()
-        return audio.clamp(-level, level)
+        values = to_device([settings[row] for row in rows], self.device)
+        values = values.unflatten(0, (-1, *[1] * (audio.ndim - 3)))
+        if len(rows) == len(audio):
+            return effect(audio, values)
+        places = to_device(rows, self.device, torch.int64)
+        return audio.index_copy(0, places, effect(audio.index_select(0, places), values))
+
+
+def _amplify(audio: Tensor, gains: Tensor) -> Tensor:
+    return audio * gains[..., None]
+
+
+def _colour(audio: Tensor, cepstra: Tensor) -> Tensor:
+    size = fft_size(audio.shape[-1] + 64)
+    # A filter this smooth is short, so it is built at a low resolution.
+    taps = torch.fft.irfft(torch.fft.rfft(pad(cepstra, (1, 0)), 64).exp())
+    spectrum = torch.fft.rfft(audio, size) * torch.fft.rfft(taps, size)
+    return torch.fft.irfft(spectrum, size)[..., : audio.shape[-1]]
+
+
+def _limit_band(audio: Tensor, bands: Tensor) -> Tensor:
+    size = fft_size(audio.shape[-1] + 512)
+    hertz = torch.fft.rfftfreq(size, 1 / SAMPLE_RATE, device=audio.device)
+    low, high = bands[..., None, None].unbind(-3)
+    gain = hertz**2 / (hertz**2 + low**2) * ((high - hertz) / 200 + 1).clamp(0, 1)
+    return torch.fft.irfft(torch.fft.rfft(audio, size) * gain, size)[..., : audio.shape[-1]]
+
+
+def _hiss(audio: Tensor, levels_and_seeds: Tensor) -> Tensor:
+    levels, seeds = levels_and_seeds.unbind(-1)  # seeds are small enough to be exact as floats
+    noise = white_noise(seeds.long(), audio.shape[-1])
+    return audio + noise * levels[..., None] * audio.std((1, 2), keepdim=True)
+
+
+def _clip(audio: Tensor, clips: Tensor) -> Tensor:
+    level = clips[:, None, None] * audio.square().mean((1, 2), keepdim=True).sqrt()
+    return audio.clamp(-level, level)

@@ -17,13 +17,13 @@ from .corpus import SPLITS
 from .fence_scenes import FenceScenes
 from .localize_scenes import LocalizeScenes
 from .manifest import RecordedScenes, read_manifest
-from .scenes import RUN, Scenes
+from .scenes import Scenes
 
 
 @lru_cache(maxsize=2)
-def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
-    runs = np.random.default_rng([seed, epoch]).permutation(-(-count // RUN))
-    order = (runs[:, None] * RUN + np.arange(RUN)).ravel()
+def _epoch_order(seed: int, epoch: int, count: int, group: int) -> np.ndarray:
+    runs = np.random.default_rng([seed, epoch]).permutation(-(-count // group))
+    order = (runs[:, None] * group + np.arange(group)).ravel()
     return order[order < count]
 
 
@@ -44,7 +44,8 @@ class TrainingBatches:
             if count is None:
                 yield list(places)
             else:
-                yield [int(_epoch_order(data.seed, p // count, count)[p % count]) for p in places]
+                order = partial(_epoch_order, data.seed, count=count, group=data.config.group_size)
+                yield [int(order(p // count)[p % count]) for p in places]
 
 
 class SceneDataModule(LightningDataModule):

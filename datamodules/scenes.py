@@ -9,16 +9,13 @@ import torch
 from torch import Tensor
 
 from ..acoustics import SAMPLE_RATE, Layout
+from ..acoustics.devices import to_device
 from ..simulators import Room, SimulatorConfig, simulate
-from ..simulators.images import to_device
 from ..simulators.responses import EXACT_OVERSAMPLE, convolve
 from ..simulators.rooms import wall_reflection
 from .corpus import SPLITS, open_corpus
 from .microphones import Microphones
 from .settings import DataConfig, draw
-
-# Training scenes share their variant and microphone count in runs, so that batches stack.
-RUN = 4
 
 
 @dataclass
@@ -51,7 +48,8 @@ class Scenes(torch.utils.data.Dataset):
 
     def __getitem__(self, index: int) -> Any:
         key = [self.seed, SPLITS.index(self.split)]
-        run = np.random.default_rng([*key, 1, index // RUN if self.training else index])
+        group = index // self.config.group_size if self.training else index
+        run = np.random.default_rng([*key, 1, group])
         config = self.variants[run.choice(len(self.variants), p=self.shares)]
         return self.describe(index, config, np.random.default_rng([*key, 0, index]), run)
 
@@ -86,8 +84,8 @@ class Scenes(torch.utils.data.Dataset):
         seconds = max(seconds, float(np.linalg.norm(size)) / 250)
         return Room(size, sources, mics, reflection, seconds, aim), t60
 
-    def reverberate(self, scenes: Sequence[Scene], device: torch.device) -> tuple[Tensor, ...]:
-        """For each scene, every source's sound at every microphone: [source, mic, sample]."""
+    def reverberate(self, scenes: Sequence[Scene], device: torch.device) -> Tensor:
+        """[scene, source, mic, sample]. A scene with fewer sources repeats its last one."""
         responses = simulate(
             [scene.room for scene in scenes],
             device,
@@ -96,7 +94,11 @@ class Scenes(torch.utils.data.Dataset):
             oversample=self.simulator.train_oversample if self.training else EXACT_OVERSAMPLE,
         )
         dry = to_device(np.concatenate([scene.dry for scene in scenes]), device)
-        return convolve(dry, responses).split([len(scene.dry) for scene in scenes])
+        wet, counts = convolve(dry, responses), np.array([[len(scene.dry)] for scene in scenes])
+        if np.ptp(counts):
+            rows = counts.cumsum(0) - (counts - np.arange(counts.max())).clip(1)
+            wet = wet.index_select(0, to_device(rows.ravel(), device, torch.int64))
+        return wet.unflatten(0, (len(scenes), -1))
 
 
 def rms(audio: Tensor) -> Tensor:

@@ -42,6 +42,8 @@ class DataConfig:
     valid_scenes: int = 100
     test_scenes: int = 1000
     batch_size: int = 8  # for each rank
+    # Training scenes share their variant and microphone count in runs, so that batches stack.
+    group_size: int = 4
     eval_batch_size: int = 1
     workers: int = 0
 
@@ -66,7 +68,7 @@ class DataConfig:
         self.check("seconds", "train_seconds", within=(0.25, MAX_SECONDS), single=True)
         self.check("valid_scenes", "test_scenes", within=(1, MAX_SCENES))
         self.check("train_scenes", within=(1, math.inf))
-        self.check("batch_size", "eval_batch_size", within=(1, 4096))
+        self.check("batch_size", "group_size", "eval_batch_size", within=(1, 4096))
         self.check("workers", within=(0, 256))
         self.check("room_side", "room_height", within=(1.0, MAX_ROOM_SIDE))
         self.check("t60", within=(0.01, MAX_T60))

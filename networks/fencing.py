@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..acoustics import Layout
+from ..acoustics.devices import to_device
 from ..acoustics.stft import istft, stft
 from .network import Network
 
@@ -21,8 +22,7 @@ class Array(NamedTuple):
     def from_layouts(cls, layouts: Sequence[Layout], device: torch.device) -> "Array":
         mics = [(one.mics - one.mics.mean(0)) / one.speed_of_sound for one in layouts]
         zones = [[(z.start + z.width / 2, z.width / 2) for z in one.zones] for one in layouts]
-        values = (np.array(mics), np.radians(zones))
-        return cls(*(torch.tensor(value, dtype=torch.float32).to(device) for value in values))
+        return cls(to_device(mics, device), to_device(np.radians(zones), device))
 
 
 @dataclass

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..acoustics import SAMPLE_RATE, Layout
+from ..acoustics.devices import to_device
 from .network import Network
 
 MIN_NODES = 3
@@ -29,8 +29,7 @@ class Nodes(NamedTuple):
             (one.mics, one.position_error, *one.search_box(), SAMPLE_RATE / one.speed_of_sound)
             for one in layouts
         ]
-        columns = [torch.tensor(np.array(c), dtype=torch.float32) for c in zip(*rows, strict=True)]
-        mics, error, low, high, speed = (column.to(device) for column in columns)
+        mics, error, low, high, speed = (to_device(c, device) for c in zip(*rows, strict=True))
         return cls(mics, error, low, high, speed, layouts[0].synchronized)
 
     @property

@@ -15,11 +15,15 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..acoustics import SPEED_OF_SOUND
-from ..acoustics.errors import InputError, require
-from .images import fft_size, high_pass_response, to_device
+from ..acoustics.devices import to_device
+from ..acoustics.errors import require
+from .images import fft_size, high_pass_response, image_counts
 from .rooms import Room
 
 IMAGES_A_CALL = 2**26  # over all its microphones
+# It launches a block for each sample and for each 512 images, along axes that CUDA limits to
+# 65,535 blocks, and keeps a call's microphones in 48 KB of shared memory.
+MAX_SAMPLES, MAX_IMAGES, MICS_A_CALL = 65_532, 512 * 65_535, 4000
 OFF_WALL = 1e-4  # it refuses points on a wall
 
 
@@ -44,13 +48,17 @@ def room_responses(
 ) -> np.ndarray:
     """[source × mic, sample], with no high-pass. Benchmarks lower the share that is exact."""
     exact = exact_for * room.seconds
-    counts = [2 * math.ceil(SPEED_OF_SOUND * exact / side) + 3 for side in room.size]
-    if math.prod(counts) > IMAGES_A_CALL:
-        raise InputError(f"A {room.seconds:g} s response in this room is too much for gpuRIR.")
+    counts = image_counts(room.size, exact).tolist()
+    samples, images = round(room.seconds * sample_rate), math.prod(counts)
+    require(
+        samples <= MAX_SAMPLES and images <= MAX_IMAGES,
+        f"gpuRIR takes responses of up to {MAX_SAMPLES:,} samples and {MAX_IMAGES:,} images, "
+        f"not {samples:,} and {images:,}; use another backend.",
+    )
     sources, mics = (
         points.clip(OFF_WALL, room.size - OFF_WALL) for points in (room.sources, room.mics)
     )
-    groups = np.array_split(mics, math.ceil(len(mics) / (IMAGES_A_CALL // math.prod(counts))))
+    groups = np.array_split(mics, math.ceil(len(mics) / min(IMAGES_A_CALL // images, MICS_A_CALL)))
     # It negates the coefficients that it is given.
     walls = (-room.reflection).ravel().tolist()
 
@@ -62,7 +70,7 @@ def room_responses(
             )[0]
             for group in groups
         ]  # fmt: skip
-        return np.concatenate(calls)[:, : round(room.seconds * sample_rate)]
+        return np.concatenate(calls)[:, :samples]
 
     responses = []
     for source, aim in zip(sources, 0 * sources if room.aim is None else room.aim, strict=True):

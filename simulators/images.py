@@ -18,13 +18,14 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 
 from ..acoustics import SPEED_OF_SOUND
+from ..acoustics.devices import to_device
 from ..acoustics.errors import require
 from .rooms import Room
 
 SINC_TAPS = 128  # of the interpolating filter, in output samples
 HIGH_PASS_HZ = 100.0
 # Fine-grid values in work at once: a CPU wants them in its cache, a GPU wants large launches.
-CPU_CHUNK, DEVICE_CHUNK = 2**20, 2**28
+CPU_CHUNK, DEVICE_CHUNK = 2**20, 2**26
 # GPU kernels add integers, whose sum does not depend on their order, so scenes are reproducible.
 FIXED_POINT = 2.0**44
 
@@ -37,15 +38,19 @@ class Images(NamedTuple):
     leans: Tensor  # [path, axis, image]: the offset times the source's mirrored aim
     omni: Tensor  # [path]: the part of the source's gain that is the same in all directions
     reach: Tensor  # [path]: images from here on are left out
+    counts: list[int]  # [axis]: no path reaches more images than these
 
 
 Kernel = Callable[[Images, int], Tensor]  # -> [path, fine sample]
 
 
+def chosen_backend(backend: str, device: torch.device) -> str:
+    # CUDA takes torch until the triton kernel has passed its tests on a GPU.
+    return backend if backend != "auto" else "numba" if device.type == "cpu" else "torch"
+
+
 def kernel_for(backend: str, device: torch.device) -> Kernel:
-    if backend == "auto":
-        has_triton = device.type == "cuda" and importlib.util.find_spec("triton")
-        backend = "numba" if device.type == "cpu" else "triton" if has_triton else "torch"
+    backend = chosen_backend(backend, device)
     if backend == "triton":
         usable = device.type == "cuda" or os.environ.get("TRITON_INTERPRET") == "1"
         require(
@@ -55,10 +60,9 @@ def kernel_for(backend: str, device: torch.device) -> Kernel:
     return importlib.import_module(f".kernel_{backend}", __package__).add_images
 
 
-def to_device(values: object, device: torch.device, dtype: torch.dtype = torch.float32) -> Tensor:
-    tensor = torch.as_tensor(np.asarray(values), dtype=dtype)
-    # Only a copy from pinned memory lets the host run ahead.
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+def image_counts(size: np.ndarray, seconds: np.ndarray | float) -> np.ndarray:
+    """How many images along each axis, the source in their middle, can be heard within the time."""
+    return 2 * np.ceil(SPEED_OF_SOUND * seconds / size).astype(int) + 1
 
 
 def _paths(room: Room, sample_rate: float) -> np.ndarray:
@@ -69,10 +73,10 @@ def _paths(room: Room, sample_rate: float) -> np.ndarray:
     return np.stack(np.broadcast_arrays(*rows), axis=2).reshape(-1, len(rows), 3)
 
 
-def _images(paths: Tensor, count: int, steps_per_metre: float, oversample: int) -> Images:
+def _images(paths: Tensor, counts: list[int], steps_per_metre: float, oversample: int) -> Images:
     size, source, mic, aim, near, far, length = paths[..., None].unbind(1)
     # Image k lies in the k-th copy of the room. It has met |k| walls, and is mirrored if k is odd.
-    k = torch.arange(-count, count + 1, device=paths.device)
+    k = torch.arange(max(counts), device=paths.device) - max(counts) // 2
     odd = k % 2
     offsets = ((k + odd) * size + (1 - 2 * odd) * source - mic) * steps_per_metre
     far_hits = (k + odd).abs() // 2
@@ -83,7 +87,8 @@ def _images(paths: Tensor, count: int, steps_per_metre: float, oversample: int) 
     omni = 1 - aim.norm(dim=1)[:, 0]
     # Gains too small to matter would become denormal numbers, which are slow.
     gains = gains.gather(-1, order).clamp(min=1e-10)
-    return Images(squares, gains, leans.gather(-1, order), omni, length[:, 0, 0] * oversample)
+    reach = length[:, 0, 0] * oversample
+    return Images(squares, gains, leans.gather(-1, order), omni, reach, counts)
 
 
 def high_pass_response(cycles: np.ndarray, sample_rate: float) -> np.ndarray:
@@ -131,7 +136,7 @@ def image_responses(
     add_images = kernel_for(backend, device)
     described = np.concatenate([_paths(room, sample_rate) for room in rooms])
     paths, lengths = to_device(described, device), described[:, -1, 0].astype(int)
-    counts = lengths * SPEED_OF_SOUND / sample_rate / described[:, 0].min(1) + 2
+    counts = image_counts(described[:, 0], lengths[:, None] / sample_rate)
     responses = torch.zeros(len(paths), lengths.max(), device=device)
     budget = CPU_CHUNK if device.type == "cpu" else DEVICE_CHUNK
     threads = torch.get_num_threads()
@@ -142,7 +147,7 @@ def image_responses(
         length = lengths[part].max()
         # The margin takes the filters' ringing, which would wrap round.
         size = fft_size(length + SINC_TAPS + math.ceil(2 * sample_rate / HIGH_PASS_HZ))
-        images = _images(paths[part], int(counts[part].max()), steps_per_metre, oversample)
+        images = _images(paths[part], counts[part].max(0).tolist(), steps_per_metre, oversample)
         decimator = _decimator(size, oversample, sample_rate, high_pass, device)
         fine = add_images(images, size * oversample)
         spectrum = torch.fft.rfft(fine)[:, : len(decimator)] * decimator

@@ -10,10 +10,10 @@ IMAGES_AT_ONCE = 2**24
 
 def add_images(images: Images, samples: int) -> Tensor:
     out = torch.zeros(len(images.reach), samples, dtype=torch.int64, device=images.reach.device)
-    # Rooms are seldom cubes: drop the images that are out of every path's reach along each axis.
-    counts = (images.squares < images.reach[:, None, None] ** 2).sum(2).amax(0).tolist()
-    x, y, z = (torch.stack(images[:3])[:, :, axis, :count] for axis, count in enumerate(counts))
-    chunk = max(1, IMAGES_AT_ONCE // max(1, counts[1] * counts[2]))
+    # The axis with the fewest images is the one that Python walks.
+    axes = sorted(range(3), key=images.counts.__getitem__)
+    x, y, z = (torch.stack(images[:3])[:, :, axis, : images.counts[axis]] for axis in axes)
+    chunk = max(1, IMAGES_AT_ONCE // (y.shape[2] * z.shape[2]))
     for start in range(0, len(out), chunk):
         part = slice(start, start + chunk)
         rows, columns = y[:, part, :, None], z[:, part, None, :]
@@ -28,4 +28,4 @@ def add_images(images: Images, samples: int) -> Tensor:
             step = distance.long() % (samples - 1)
             out[part].scatter_add_(1, step, (weight - late).long())
             out[part].scatter_add_(1, step + 1, late.long())
-    return out.float() / FIXED_POINT
+    return out * (1 / FIXED_POINT)

@@ -10,7 +10,7 @@ from .images import FIXED_POINT, Images
 TILE = 16
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["count", "x_count", "samples"])
 def _add_images(
     squares: tl.tensor,
     gains: tl.tensor,
@@ -19,29 +19,32 @@ def _add_images(
     reach: tl.tensor,
     out: tl.tensor,
     count: tl.tensor,
+    x_count: tl.tensor,
     samples: tl.tensor,
     SCALE: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
     """A program takes one path and one image along x, and walks tiles of images along y and z."""
-    path, image = tl.program_id(0).to(tl.int64), tl.program_id(1)
+    # Programs that run together share a few paths, whose sums then stay in the GPU's cache.
+    path, image = (tl.program_id(0) // x_count).to(tl.int64), tl.program_id(0) % x_count
     x = path * 3 * count + image
     y, z = (path * 3 + 1) * count, (path * 3 + 2) * count
     x_square, x_gain, x_lean = tl.load(squares + x), tl.load(gains + x) * SCALE, tl.load(leans + x)
     furthest = tl.load(reach + path)
     limit = furthest * furthest
     even = tl.load(omni + path)
-    tile = tl.arange(0, TILE)
+    # Two neighbouring threads add an image to its two steps, which is mostly one memory request.
+    twice, late = tl.arange(0, 2 * TILE) // 2, tl.arange(0, 2 * TILE)[None, :] % 2
     # The tables are sorted, so a tile's first image is its nearest and both loops end early.
     row, nearest_row = 0, x_square + tl.load(squares + y)
     while nearest_row < limit:
-        rows = row + tile
+        rows = row + tl.arange(0, TILE)
         xy_square = x_square + tl.load(squares + y + rows, rows < count, limit)
         xy_gain = x_gain * tl.load(gains + y + rows, rows < count, 0.0)
         xy_lean = x_lean + tl.load(leans + y + rows, rows < count, 0.0)
         column, nearest = 0, nearest_row + tl.load(squares + z)
         while nearest < limit:
-            columns = column + tile
+            columns = column + twice
             square = (
                 xy_square[:, None] + tl.load(squares + z + columns, columns < count, limit)[None, :]
             )
@@ -50,10 +53,9 @@ def _add_images(
             distance = tl.sqrt_rn(square)
             weight = gain / distance * (even + lean / distance)
             step = distance.to(tl.int32)
-            late = weight * (distance - step.to(tl.float32))
-            place = out + path * samples + step
-            tl.atomic_add(place, (weight - late).to(tl.int64), square < limit, sem="relaxed")
-            tl.atomic_add(place + 1, late.to(tl.int64), square < limit, sem="relaxed")
+            fraction = distance - step.to(tl.float32)
+            part = (weight * tl.where(late == 1, fraction, 1 - fraction)).to(tl.int64)
+            tl.atomic_add(out + path * samples + step + late, part, square < limit, sem="relaxed")
             column += TILE
             nearest = nearest_row + tl.load(squares + z + column, column < count, limit)
         row += TILE
@@ -64,6 +66,6 @@ def add_images(images: Images, samples: int) -> Tensor:
     paths, _, count = images.squares.shape
     out = torch.zeros(paths, samples, dtype=torch.int64, device=images.reach.device)
     with torch.cuda.device_of(out):
-        tables = [table.contiguous() for table in images]
-        _add_images[paths, count](*tables, out, count, samples, FIXED_POINT, TILE)
-    return out.float() / FIXED_POINT
+        tables, x_count = [table.contiguous() for table in images[:5]], images.counts[0]
+        _add_images[paths * x_count,](*tables, out, count, x_count, samples, FIXED_POINT, TILE)
+    return out * (1 / FIXED_POINT)

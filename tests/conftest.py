@@ -14,6 +14,11 @@ from soundfence.experiments.cli import main
 from soundfence.experiments.config import load_config
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs CUDA")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def no_account(tmp_path_factory):
     """Tests never see a developer's W&B login."""
@@ -53,9 +58,9 @@ def cli(monkeypatch, capfd):
 
 @pytest.fixture(scope="session")
 def render():
-    def one_batch(config, *overrides, index=0, split="test"):
+    def one_batch(config, *overrides, index=0, split="test", device="cpu"):
         data = load_config(config, overrides).datamodule()
-        return data.render(split, [data.scenes[split][index]], torch.device("cpu"))[0]
+        return data.render(split, [data.scenes[split][index]], torch.device(device))[0]
 
     return one_batch
 

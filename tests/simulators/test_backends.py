@@ -1,6 +1,7 @@
 import importlib.util
 import os
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,10 +13,10 @@ import rir_generator
 import torch
 
 from soundfence.acoustics import InputError
-from soundfence.simulators import Room, gpurir, room_impulse_responses, simulate
+from soundfence.simulators import Room, gpurir, kernel_torch, room_impulse_responses, simulate
+from soundfence.simulators.images import kernel_for
 
 CPU = torch.device("cpu")
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
 
 
@@ -68,14 +69,35 @@ def test_the_triton_kernel_compiles_for_an_h100(monkeypatch, tmp_path):
     from soundfence.simulators import kernel_triton
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    kinds = ["*fp32"] * 5 + ["*i64", "i32", "i32", "constexpr", "constexpr"]
+    kinds = ["*fp32"] * 5 + ["*i64", "i32", "i32", "i32", "constexpr", "constexpr"]
     signature = dict(zip(kernel_triton._add_images.arg_names, kinds, strict=True))
     constants = {"SCALE": kernel_triton.FIXED_POINT, "TILE": kernel_triton.TILE}
     source = triton.compiler.ASTSource(kernel_triton._add_images, signature, constants)
-    assert "add.u64" in triton.compile(source, GPUTarget("cuda", 90, 32)).asm["ptx"]
+    compiled = triton.compile(source, GPUTarget("cuda", 90, 32)).asm
+    assert "add.u64" in compiled["ptx"]
+    # A warp lies along one row of a tile, so an image's two steps go to neighbouring threads.
+    (layout,) = re.findall(r"tt\.atomic_rmw .*-> tensor<16x32xi64, (#\w+)>", compiled["ttgir"])
+    wanted = "#ttg.blocked<{sizePerThread = [1, 1], threadsPerWarp = [1, 32]"
+    assert f"{layout} = {wanted}" in compiled["ttgir"]
 
 
-@needs_cuda
+def test_cuda_takes_the_torch_kernel_unless_asked():
+    assert kernel_for("auto", torch.device("cuda")) is kernel_torch.add_images
+
+
+def test_no_image_within_reach_is_left_out(error_db):
+    """Opposite corners put the furthest copies of the room as near as they can be."""
+    size = np.array([2.0, 3.0, 7.0])
+    for seconds in (0.0409, 0.0467, 0.0526):
+        room = Room(size, size[None], np.zeros((1, 3)), np.full((3, 2), 0.99), seconds)
+        options = {"nsample": round(16000 * seconds), "hp_filter": False}
+        theirs = rir_generator.generate(343, 16000, room.mics, size, size, [0.99] * 6, **options)
+        for backend in ("numba", "torch"):
+            ours = simulate([room], CPU, backend=backend, high_pass=False)
+            assert error_db(ours[0, 0], theirs[:, 0]) < -40
+
+
+@pytest.mark.cuda
 @pytest.mark.parametrize("backend", ["torch", "triton"])
 def test_cuda_matches_the_cpu_and_repeats_exactly(backend, error_db):
     rooms = different_rooms(0.5)
@@ -84,12 +106,12 @@ def test_cuda_matches_the_cpu_and_repeats_exactly(backend, error_db):
     assert error_db(first.cpu(), simulate(rooms, CPU)) < -60
 
 
-@needs_cuda
+@pytest.mark.cuda
 @pytest.mark.skipif(not importlib.util.find_spec("gpuRIR"), reason="needs gpuRIR")
 def test_the_real_gpurir_agrees(error_db):
     rooms = different_rooms(0.3)
     theirs = simulate(rooms, torch.device("cuda"), backend="gpurir").cpu()
-    assert error_db(theirs, simulate(rooms, CPU)) < -25
+    assert error_db(theirs, simulate(rooms, CPU)) < -40
 
 
 def test_gpurirs_conventions_are_converted(monkeypatch, error_db):
@@ -97,7 +119,7 @@ def test_gpurirs_conventions_are_converted(monkeypatch, error_db):
 
     def simulate_rir(size, beta, sources, mics, counts, seconds, rate, Tdiff, c):
         assert Tdiff == seconds and ((sources > 0) & (sources < size)).all()
-        assert (np.array(counts) // 2 * size > c * seconds).all()
+        assert (np.array(counts) // 2 * size >= c * seconds).all()
         samples = round(seconds * rate) + 2
         responses = rir_generator.generate(
             c, rate, mics, sources[0], size, -np.array(beta), nsample=samples, hp_filter=False
@@ -110,6 +132,15 @@ def test_gpurirs_conventions_are_converted(monkeypatch, error_db):
     rooms = different_rooms(aimed=False)
     rooms[0].sources[0, 0] = 0
     assert error_db(simulate(rooms, CPU, backend="gpurir"), simulate(rooms, CPU)) < -35
+
+
+@pytest.mark.parametrize(
+    "size, rate, seconds", [([90, 90, 90], 48000, 1.4), ([2, 2, 2], 8000, 0.95)]
+)
+def test_a_job_that_would_make_gpurir_exit_is_refused(monkeypatch, size, rate, seconds):
+    monkeypatch.setattr(gpurir, "load_gpurir", lambda _: None)
+    with pytest.raises(InputError, match="gpuRIR takes responses of up to"):
+        room_impulse_responses(size, [1, 1, 1], [2, 2, 2], 2.5, rate, seconds, backend="gpurir")
 
 
 @pytest.mark.skipif(bool(importlib.util.find_spec("gpuRIR")), reason="gpuRIR is installed")
