@@ -7,8 +7,9 @@ Each zone is a row of the batch. Complex numbers are pairs of reals, so that it 
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -73,6 +74,12 @@ def _real_form(weights: Tensor) -> Tensor:
     return torch.cat([torch.cat([real, -imag], -1), torch.cat([imag, real], -1)], -2)
 
 
+def _recur(lstm: nn.LSTM, x: Tensor, state: Any = None) -> Any:
+    """CUDA's autocast gives cuDNN fp16 even when asked for bf16, and small gradients vanish."""
+    with full_precision(x) if x.is_cuda else nullcontext():
+        return lstm(x, state)
+
+
 class DualPath(nn.Module):
     """A two-way LSTM across bands, then a one-way LSTM across time."""
 
@@ -86,10 +93,10 @@ class DualPath(nn.Module):
 
     def forward(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """x [band, row, frame, width], memory [2, band × row, hidden]"""
-        across, _ = self.across(self.norms[0](x).flatten(1, 2))
+        across, _ = _recur(self.across, self.norms[0](x).flatten(1, 2))
         x = x + self.outputs[0](across).view(x.shape)
         along = self.norms[1](x).flatten(0, 1).transpose(0, 1)
-        along, state = self.along(along, memory.to(along.dtype).chunk(2))
+        along, state = _recur(self.along, along, memory.to(along.dtype).chunk(2))
         return x + self.outputs[1](along).transpose(0, 1).reshape(x.shape), torch.cat(state)
 
 

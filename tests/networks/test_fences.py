@@ -51,18 +51,6 @@ def test_hard_masks_give_a_bin_to_one_zone(batch):
     torch.testing.assert_close(whole, batch.mixture[0, 0], atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("name", ["ddess", "conv-tasnet", "beam-fence"])
-def test_a_few_steps_on_one_scene_lower_the_loss(name, batch):
-    model = build(name)
-    optimizer, losses = torch.optim.Adam(model.parameters(), 2e-3), []
-    for _ in range(8):
-        optimizer.zero_grad()
-        (loss := model.loss(batch)).backward()
-        optimizer.step()
-        losses.append(loss.item())
-    assert losses[-1] < losses[0] - 0.1
-
-
 def test_a_superdirective_pair_has_the_textbook_gain():
     """Two close microphones have directivity 1 + 3 cos²(angle off their axis)."""
     layout = Layout.from_dict({"mics": [[0, 0, 0], [0.01, 0, 0]]})

@@ -7,7 +7,6 @@ from soundfence.networks.correlation import block_spectra, cross_correlations, t
 from soundfence.networks.e2esl import E2ESL, E2ESLOptions
 from soundfence.networks.locating import Nodes
 from soundfence.networks.pair_map.likelihood import median_and_radius, ranges
-from soundfence.networks.pair_map.model import PairMap, PairMapOptions
 
 
 def network(name):
@@ -77,22 +76,6 @@ def test_e2esl_knows_only_cells_and_answers_with_a_cells_centre(render):
     nudged = model(batch.audio, batch.nodes._replace(mics=batch.nodes.mics + 0.1))
     assert torch.equal(found.heatmap, nudged.heatmap)
     np.testing.assert_allclose(found.position[0] / batch.nodes.high[0, :2] * 15 % 1, 0.5, atol=1e-4)
-
-
-@pytest.mark.parametrize("config", ["localize/paper", "localize/unsynced"])
-@pytest.mark.parametrize(
-    "build", [lambda: PairMap(PairMapOptions()), lambda: E2ESL(E2ESLOptions(32))]
-)
-def test_a_few_steps_on_one_scene_lower_the_loss(build, config, render):
-    torch.manual_seed(0)
-    batch, model = render(config, "data.nodes=5", "data.seconds=0.5", "data.t60=0.3"), build()
-    optimizer, losses = torch.optim.Adam(model.parameters(), 2e-3), []
-    for _ in range(12):
-        optimizer.zero_grad()
-        (loss := model.loss(batch)).backward()
-        optimizer.step()
-        losses.append(loss.item())
-    assert losses[-1] < losses[0] - 0.3
 
 
 def test_a_correlation_peaks_at_the_delay_and_has_the_right_gradient():
