@@ -6,7 +6,7 @@ NODES ?= 4,6,10,15,20,25,30
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test lint sweep ablation bench format
+.PHONY: setup demo test lint sweep ablation bench gpu format
 
 setup: $(READY)
 
@@ -30,6 +30,9 @@ ablation: $(READY)
 
 bench: $(READY)
 	$(BIN)/soundfence bench $(ARGS)
+
+gpu: $(READY)
+	$(BIN)/soundfence reproduce simulator.backend=triton --figures results/gpu.json $(ARGS)
 
 # The folders install under one name, so mypy reads them through a link with that name.
 lint: $(READY)

@@ -306,7 +306,7 @@ def demo(overrides: Overrides = None, out: Out = None) -> None:
 def bench(
     only: Annotated[
         list[str] | None,
-        Option(help="simulator, scenes, training, localizer, fence, commands, memory."),
+        Option(help="simulator, backends, scenes, training, localizer, fence, commands, memory."),
     ] = None,
     out: Annotated[Path | None, Option(help="Also write the figures to this JSON file.")] = None,
 ) -> None:
@@ -314,6 +314,24 @@ def bench(
     from .benchmarks import run_benchmarks
 
     run_benchmarks(only or [], out)
+
+
+@app.command()
+def reproduce(
+    overrides: Overrides = None,
+    only: Annotated[
+        list[str] | None, Option(help="speed, e2esl, shipped, fences or cells. Default: all.")
+    ] = None,
+    minutes: Annotated[float, Option(help="The length of each training run.")] = 5,
+    out: Out = None,
+    figures: Annotated[
+        Path | None, Option(help="The JSON file to add the figures to. Default: one in --out.")
+    ] = None,
+) -> None:
+    """Time the simulator and training, and train both papers' networks at full size. For a GPU."""
+    from .reproduce import reproduce
+
+    print(f"The figures are in {reproduce(only or [], overrides or [], minutes, out, figures)}")
 
 
 def main() -> None:

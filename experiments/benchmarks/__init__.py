@@ -1,8 +1,6 @@
 """`soundfence bench`. Each part returns rows of figures, on the GPU where there is one."""
 
-import os
-import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +11,12 @@ from ...acoustics.files import write_json
 from ..printing import print_table
 from .commands import bench_commands, bench_memory
 from .models import bench_fence, bench_localizer, bench_training
-from .simulator import bench_scenes, bench_simulator
-from .timing import best_device
+from .simulator import bench_backends, bench_scenes, bench_simulator
+from .timing import machine
 
-PARTS = {
+PARTS: dict[str, Callable[[], list[dict[str, Any]]]] = {
     "simulator": bench_simulator,
+    "backends": bench_backends,
     "scenes": bench_scenes,
     "training": bench_training,
     "localizer": bench_localizer,
@@ -30,15 +29,11 @@ PARTS = {
 def run_benchmarks(only: Sequence[str], out: Path | None) -> None:
     for name in set(only) - set(PARTS):
         raise unknown("benchmark", name, PARTS)
-    device = best_device()
-    machine = f"{torch.get_num_threads()} of {os.cpu_count()} {platform.machine()} cores"
-    if device.type == "cuda":
-        machine = f"{torch.cuda.get_device_name(device)}, {machine}"
-    results: dict[str, Any] = {"machine": machine, "torch": torch.__version__}
-    print(f"{machine}; torch {torch.__version__}")
+    results: dict[str, Any] = {"machine": machine(), "torch": torch.__version__}
+    print("{machine}; torch {torch}".format(**results))
     for name in only or PARTS:
         print(f"\n{name}: {PARTS[name].__doc__}", flush=True)
         results[name] = rows = PARTS[name]()
-        print_table(rows, list(dict.fromkeys(key for row in rows for key in row)))
+        print_table(rows)
         if out:
             write_json(out, results)

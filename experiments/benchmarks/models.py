@@ -3,6 +3,7 @@
 import itertools
 import tempfile
 import time
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,15 +23,15 @@ from ...networks.ddess import DDESS, DDESSOptions
 from ...networks.fencing import FenceInput
 from ..config import load_config
 from ..trainers import has_fast_bf16, reuse_freed_memory
-from .timing import best_device, one_thread, seconds
+from .timing import best_device, one_thread, seconds, time_batches
 
-TRAININGS = (
-    ("localize/default", "pair-map"),
-    ("localize/paper", "e2esl"),
-    ("fence/default", "beam-fence"),
-    ("fence/poster", "ddess"),
-    ("fence/poster", "conv-tasnet"),
-)
+TRAININGS = {
+    "pair-map": "localize/default",
+    "e2esl": "localize/paper",
+    "beam-fence": "fence/default",
+    "ddess": "fence/poster",
+    "conv-tasnet": "fence/poster",
+}
 
 
 def one_scene(name: str, *overrides: str) -> tuple[np.ndarray, Any]:
@@ -41,43 +42,40 @@ def one_scene(name: str, *overrides: str) -> tuple[np.ndarray, Any]:
     return (batch.audio if name.startswith("localize") else batch.mixture)[0].numpy(), scene.layout
 
 
-def _training_row(name: str, network_name: str) -> dict[str, Any]:
+def _training_row(name: str, overrides: Sequence[str]) -> dict[str, Any]:
     device = best_device()
     # At full size these two are for a GPU; one scene at a time is enough to time them on a CPU.
-    heavy = device.type == "cpu" and network_name in ("e2esl", "conv-tasnet")
-    config = load_config(name, [f"model.name={network_name}", *["data.batch_size=1"] * heavy])
-    kind, data, size = NETWORKS[network_name], config.datamodule(), config.data.batch_size
+    heavy = device.type == "cpu" and name in ("e2esl", "conv-tasnet")
+    settings = [f"model.name={name}", *overrides, *["data.batch_size=1"] * heavy]
+    config, kind = load_config(TRAININGS[name], settings), NETWORKS[name]
     network = kind(kind.Options(**config.options)).to(device)
-    optimizer, steps = config.optim.build(network), 3 if heavy else 16
-
-    def simulate(step: int) -> list[Any]:
-        scenes = [data.scenes["train"][index] for index in range(step * size, (step + 1) * size)]
-        return data.render("train", scenes, device)
+    module = config.parts.Module(network, config.optim)
+    optimizer = module.configure_optimizers()
+    batches, simulating = time_batches(config, "train", 3 if heavy else 16)
 
     def learn() -> None:
         for groups in batches:
             with torch.autocast(device.type, torch.bfloat16, has_fast_bf16(device.type)):
-                loss = torch.stack([network.loss(group) for group in groups]).mean()
+                loss = module.training_step(groups, 0)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
 
-    batches = [simulate(step) for step in range(steps)]
-    simulating = seconds(lambda: [simulate(step) for step in range(steps)], 1, warm_up=False)
-    total = simulating + seconds(learn, 1)
+    step = simulating + seconds(learn, 1) / len(batches)
     return {
-        "network": network_name,
-        "config": name,
-        "scenes_per_second": steps * size / total,
-        "simulation_share": simulating / total,
+        "network": name,
+        "config": TRAININGS[name],
+        "batch_size": config.data.batch_size,
+        "scenes_per_second": config.data.batch_size / step,
+        "simulation_share": simulating / step,
     }
 
 
-def bench_training() -> list[dict[str, Any]]:
+def bench_training(overrides: Mapping[str, Sequence[str]] | None = None) -> list[dict[str, Any]]:
     """training steps at each network's default size."""
     reuse_freed_memory()
     torch.set_flush_denormal(True)
-    rows = [_training_row(*training) for training in TRAININGS]
+    rows = [_training_row(name, overrides[name] if overrides else ()) for name in TRAININGS]
     torch.set_flush_denormal(False)
     return rows
 

@@ -1,21 +1,27 @@
 """The simulator beside its peers, and whole scenes."""
 
 import importlib.util
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ...acoustics import SAMPLE_RATE
-from ...simulators import room_impulse_responses, simulate
+from ...simulators import Room, room_impulse_responses, simulate
 from ...simulators.gpurir import load_gpurir, room_responses
 from ..config import load_config
-from .timing import best_device, seconds
+from .timing import best_device, seconds, time_batches
 
 # room, microphones, T60
 CASES = (((7, 8, 3), 30, 0.7), ((4, 5, 2.6), 4, 0.3), ((12, 9, 4), 64, 0.9))
 DIFFUSE_FROM = 0.25  # gpuRIR's own examples switch to its tail at -15 dB
+
+
+def _installed(name: str) -> bool:
+    return importlib.util.find_spec(name) is not None
 
 
 def _pyroomacoustics(size: Any, source: np.ndarray, mics: np.ndarray, t60: float) -> None:
@@ -44,7 +50,7 @@ def bench_simulator() -> list[dict[str, Any]]:
             "t60": t60,
             "soundfence_ms": 1000 * ours,
         }
-        if importlib.util.find_spec("pyroomacoustics"):
+        if _installed("pyroomacoustics"):
             import pyroomacoustics  # noqa: F401  (so that the import is not timed)
 
             theirs = seconds(partial(_pyroomacoustics, *case), 3, warm_up=False)
@@ -53,46 +59,52 @@ def bench_simulator() -> list[dict[str, Any]]:
     return rows
 
 
-def bench_scenes() -> list[dict[str, Any]]:
-    """rendering described scenes: responses, convolution and noise."""
-    device, rows = best_device(), []
-    count, size = (256, 64) if device.type == "cuda" else (20, 1)
+def _backend_row(name: str, rooms: list[Room], exact: Tensor) -> dict[str, Any]:
+    made: list[Tensor] = []
+    work = partial(simulate, rooms, best_device(), backend=name)
+    taken = seconds(lambda: made.append(work()), 1 if name in ("torch", "gpurir") else 7)
+    miss = (made[0].cpu() - exact).norm() / exact.norm()
+    return {
+        "backend": name,
+        "responses_ms": 1000 * taken / len(rooms),
+        "error_db": float(20 * miss.log10()) if miss else None,
+        "repeats_exactly": all(torch.equal(made[0], other) for other in made),
+    }
+
+
+def bench_backends(overrides: Sequence[str] = ()) -> list[dict[str, Any]]:
+    """each backend on the same localize/paper test rooms. The error is against numba's."""
+    device, names = best_device(), ["numba", "torch"]
+    if device.type == "cuda":
+        optional = [name for name in ("triton", "gpuRIR") if _installed(name)]
+        names = ["torch", *map(str.lower, optional)]
+    scenes = load_config("localize/paper", overrides).datamodule().scenes["test"]
+    rooms = [scenes[index].room for index in range(32 if device.type == "cuda" else 2)]
+    exact = simulate(rooms, torch.device("cpu"))
+    rows = [_backend_row(name, rooms, exact) for name in names]
+    if "gpurir" in names:
+        library = load_gpurir(device)
+        tail = seconds(
+            lambda: [room_responses(library, room, SAMPLE_RATE, DIFFUSE_FROM) for room in rooms], 3
+        )
+        for row in rows:
+            row["speedup_over_gpurir"] = rows[-1]["responses_ms"] / row["responses_ms"]
+            row["speedup_over_gpurir_tail"] = 1000 * tail / len(rooms) / row["responses_ms"]
+    return rows
+
+
+def bench_scenes(overrides: Sequence[str] = ()) -> list[dict[str, Any]]:
+    """whole scenes, as a loader delivers them: description, responses, convolution and noise."""
+    size, count = (64, 48) if best_device().type == "cuda" else (1, 20)
+    batches = [f"data.{key}={size}" for key in ("batch_size", "eval_batch_size")]
+    rows = []
     for name, split in (
         ("localize/paper", "test"),
         ("localize/paper", "train"),
         ("fence/poster", "test"),
     ):
-        config = load_config(name)
-        data, exact = config.datamodule(), split == "test"
-        scenes = [data.scenes[split][index] for index in range(count)]
-        batches = [scenes[start : start + size] for start in range(0, count, size)]
-        rooms = [[scene.room for scene in batch] for batch in batches]
-        grid = {} if exact else {"oversample": config.simulator.train_oversample}
-        whole = (
-            seconds(partial(_each, partial(data.render, split, device=device), batches), 3) / count
-        )
-        responses = (
-            seconds(partial(_each, partial(simulate, device=device, **grid), rooms), 3) / count
-        )
-        row = {
-            "scenes": f"{name}, {split}",
-            "responses_ms": 1000 * responses,
-            "scene_ms": 1000 * whole,
-        }
-        row["scenes_per_second"] = 1 / whole
-        if device.type == "cuda" and exact and importlib.util.find_spec("gpuRIR"):
-            for key, share in (
-                ("speedup_over_gpurir", 1.0),
-                ("speedup_over_gpurir_tail", DIFFUSE_FROM),
-            ):
-                peer = partial(
-                    room_responses, load_gpurir(device), sample_rate=SAMPLE_RATE, exact_for=share
-                )
-                row[key] = seconds(partial(_each, peer, rooms[0]), 1) / len(rooms[0]) / responses
-        rows.append(row)
+        config = load_config(name, [*overrides, *batches, f"data.test_scenes={3 * size * count}"])
+        _, each = time_batches(config, split, count)
+        rate = {"scene_ms": 1000 * each / size, "scenes_per_second": size / each}
+        rows.append({"scenes": f"{name}, {split}", **rate})
     return rows
-
-
-def _each(work: Any, items: list[Any]) -> None:
-    for item in items:
-        work(item)

@@ -1,5 +1,7 @@
 """The two papers' own figures. They come from other speech and other code than ours."""
 
+from typing import Any
+
 # Gong, Liu and Zhang, Table III: MAE in metres by node count, on TIMIT. Columns follow E2ESL_ROOMS.
 E2ESL_ROOMS = ("5x6", "7x8", "5x8", "6x6", "6x9", "all")
 E2ESL_MAE = {
@@ -16,11 +18,30 @@ E2ESL_MAE = {
     30: (0.2271, 0.2838, 0.2785, 0.2292, 0.3127, 0.2662),
 }
 
+# Their Table IV: the first room, by the number of cells.
+E2ESL_CELLS = {
+    225: {"mae_m": 0.2271, "accuracy": 0.5244},
+    100: {"mae_m": 0.2828, "accuracy": 0.6225},
+    64: {"mae_m": 0.3285, "accuracy": 0.7001},
+}
+
 # Fait and Ben-Reuven's poster, on TIMIT.
 POSTER = {
     "DDESS": {"segsnr_db": 13.69, "attenuation_db": 12.38, "pesq_nb": 3.0},
     "Conv-TasNet": {"segsnr_db": 9.12, "attenuation_db": 3.46, "pesq_nb": 0.8},
 }
+
+
+def beside_table_iii(result: dict[str, Any]) -> list[dict[str, Any]]:
+    """One node count's result on localize/paper, room by room, beside the paper's."""
+    ours = {**result["rooms"], "all": result}
+    return [
+        {"nodes": result["nodes"], "room": room}
+        | {key: ours[room][key] for key in ("mae_m", "mae_m_ci")}
+        | {"published_mae_m": e2esl_curve(room).get(result["nodes"])}
+        for room in E2ESL_ROOMS
+        if room in ours
+    ]
 
 
 def e2esl_curve(room: str) -> dict[int, float]:

@@ -1,0 +1,187 @@
+"""`soundfence reproduce`: the figures that take a GPU, with both papers' networks at full size."""
+
+import logging
+import os
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..acoustics.errors import InputError, require, unknown
+from ..acoustics.files import write_json
+from ..simulators.images import chosen_backend
+from ..simulators.responses import check_backend
+from .ablate import ablate
+from .benchmarks.models import TRAININGS, bench_training
+from .benchmarks.simulator import bench_backends, bench_scenes
+from .benchmarks.timing import best_device, machine
+from .config import load_config
+from .printing import METRICS, print_table
+from .report.published import E2ESL_CELLS, E2ESL_MAE, E2ESL_ROOMS, beside_table_iii
+from .runs import new_folder, read_json
+
+# Batches that keep a GPU busy. They are first guesses: none has been tuned on one.
+SETTINGS = {
+    "e2esl": "data.batch_size=64 data.train_seconds=0.5 optim.lr=0.0005 data.eval_batch_size=25",
+    "pair-map": "data.batch_size=64 data.group_size=32 init=default optim.lr=0.002",
+    "beam-fence": "data.batch_size=64 data.group_size=16 init=default optim.lr=0.004",
+    "ddess": "data.batch_size=32 data.train_seconds=2.032",
+    "conv-tasnet": "data.batch_size=16 data.train_seconds=2",
+}
+EXACT_DB, GPURIR_DB = -60, -40  # the errors that pass; gpuRIR interpolates another way
+MAX_MINUTES, MAX_WORKERS = 100_000, 8
+
+Rows = list[dict[str, Any]]
+Outcome = tuple[dict[str, Rows], dict[str, Any]]  # tables, and headline figures
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Plan:
+    overrides: list[str]
+    seconds: int
+    # Set once the settings have been checked:
+    folder: Path = Path()
+    backend: str = ""
+    backends: Rows = field(default_factory=list)
+
+    def settings(self, network: str, *more: str) -> list[str]:
+        """What the user gives comes last, and so wins."""
+        limits = [
+            f"trainer.max_time={{seconds: {self.seconds}}}",
+            "trainer.val_check_interval=5000",
+        ]
+        return [*SETTINGS[network].split(), *limits, *more, *self.overrides]
+
+    def train_and_test(
+        self, name: str, models: list[str], *more: str, nodes: Sequence[int] = ()
+    ) -> Rows:
+        """Trains the first of the models, and tests them all."""
+        config, settings = TRAININGS[models[0]], self.settings(models[0], *more)
+        return ablate(config, models, nodes, (), True, settings, self.folder / name)[1]
+
+
+def _summary(result: dict[str, Any]) -> dict[str, Any]:
+    training = result["about"]["training"]
+    budget = {"trained_scenes": training["scenes"], "minutes": training["wall_minutes"]}
+    metrics = {key: result[key] for key in ("scenes", *METRICS) if key in result}
+    return {"model": result["model"], **metrics, **budget, "precision": training["precision"]}
+
+
+def _checked_backends(overrides: Sequence[str], used: str) -> Rows:
+    """Nothing is measured with a kernel that gives other responses than the CPU's."""
+    rows = bench_backends(overrides)
+    for row in rows:
+        limit = GPURIR_DB if row["backend"] == "gpurir" else EXACT_DB
+        row["passed"] = (row["error_db"] or limit) <= limit and row["repeats_exactly"]
+    if any(row["backend"] == used and not row["passed"] for row in rows):
+        print_table(rows)
+        raise InputError(f"The {used} backend failed its check; choose another simulator.backend.")
+    return rows
+
+
+def _speed(plan: Plan) -> Outcome:
+    used = next((row for row in plan.backends if row["backend"] == plan.backend), {})
+    scenes = bench_scenes(plan.overrides)
+    training = bench_training({network: plan.settings(network) for network in TRAININGS})
+    if "speedup_over_gpurir" not in used:
+        log.info("gpuRIR is not installed or cannot run here, so nothing is compared with it.")
+    headline = {key: used.get(key) for key in ("speedup_over_gpurir", "speedup_over_gpurir_tail")}
+    headline |= {"backend": plan.backend, "scenes_per_second": scenes[0]["scenes_per_second"]}
+    return {"backends": plan.backends, "scenes": scenes, "training": training}, headline
+
+
+def _e2esl(plan: Plan) -> Outcome:
+    results = plan.train_and_test("e2esl", ["e2esl"], nodes=list(E2ESL_MAE))[::-1]
+    table = [row for result in results for row in beside_table_iii(result)]
+    tables = {"table_iii": table, "30_nodes": [_summary(results[0])]}
+    return tables, {"e2esl_mae_m": results[0]["mae_m"]}
+
+
+def _shipped(plan: Plan) -> Outcome:
+    return {
+        name: [_summary(result) for result in plan.train_and_test(name, [name, "default"])]
+        for name in ("pair-map", "beam-fence")
+    }, {}
+
+
+def _fences(plan: Plan) -> Outcome:
+    names = ("ddess", "conv-tasnet")
+    return {"poster": [_summary(plan.train_and_test(name, [name])[0]) for name in names]}, {}
+
+
+def _cells(plan: Plan) -> Outcome:
+    rows = []
+    for side in (10, 8):
+        # Five talkers in each cell of the paper's first test room.
+        room = f"data.test_rooms=[[{E2ESL_ROOMS[0].replace('x', ', ')}, 3]]"
+        scenes = [f"data.cells={side}", room, f"data.test_scenes={5 * side**2}"]
+        (result,) = plan.train_and_test(f"cells-{side**2}", ["e2esl"], *scenes)
+        published = {f"published_{key}": value for key, value in E2ESL_CELLS[side**2].items()}
+        rows.append({"cells": side**2, **_summary(result), **published})
+    return {"table_iv": rows}, {}
+
+
+PARTS: dict[str, Callable[[Plan], Outcome]] = {
+    "speed": _speed,
+    "e2esl": _e2esl,
+    "shipped": _shipped,
+    "fences": _fences,
+    "cells": _cells,
+}
+
+
+def _earlier_figures(file: Path) -> dict[str, Any]:
+    figures = read_json(file) if file.exists() else {"parts": {}}
+    ours = isinstance(figures, dict) and isinstance(figures.get("parts"), dict)
+    require(ours, f"{file} is not a figures file; choose another --figures.")
+    return figures
+
+
+def reproduce(
+    only: Sequence[str],
+    overrides: Sequence[str],
+    minutes: float,
+    out: Path | None,
+    file: Path | None,
+) -> Path:
+    """Runs the parts in order. Each adds to the file as it ends, so they can be run apart."""
+    for name in set(only) - set(PARTS):
+        raise unknown("part", name, PARTS)
+    require(0 < minutes <= MAX_MINUTES, f"--minutes must be above 0 and at most {MAX_MINUTES:,}.")
+    on_gpu = best_device().type == "cuda"
+    workers = min(MAX_WORKERS, (os.cpu_count() or 1) // 2) if on_gpu else 0
+    plan = Plan([f"data.workers={workers}", *overrides], max(1, round(60 * minutes)))
+    # A mistake must show now, not after the first networks have been trained.
+    for network, name in TRAININGS.items():
+        config = load_config(name, [f"model.name={network}", *plan.settings(network)])
+        check_backend(config.simulator.backend, best_device())
+        config.datamodule()
+    if file:
+        _earlier_figures(file)
+        file.parent.mkdir(parents=True, exist_ok=True)
+    plan.backend = chosen_backend(config.simulator.backend, best_device())
+    plan.backends = _checked_backends(plan.overrides, plan.backend)
+    plan.folder = new_folder(out, "reproduce")
+    file = file or plan.folder / "figures.json"
+    for name in [name for name in PARTS if name in only or not only]:
+        tables, headline = PARTS[name](plan)
+        for title, rows in tables.items():
+            print(f"\n{name}: {title}", flush=True)
+            print_table(rows)
+        words = ["soundfence", "reproduce", "--only", name, "--minutes", f"{minutes:g}", *overrides]
+        figures = _earlier_figures(file) | headline
+        figures["parts"][name] = {
+            "command": shlex.join(words),
+            "card": torch.cuda.get_device_name() if on_gpu else None,
+            "machine": machine(),
+            "torch": torch.__version__,
+            "speech": config.data.speech_name,
+            **tables,
+        }
+        cards = {part["card"] or "none" for part in figures["parts"].values()}
+        write_json(file, figures | {"card": ", ".join(sorted(cards))})
+    return file
