@@ -34,22 +34,22 @@ def _add_images(
     limit = furthest * furthest
     even = tl.load(omni + path)
     # Two neighbouring threads add an image to its two steps, which is mostly one memory request.
-    twice, late = tl.arange(0, 2 * TILE) // 2, tl.arange(0, 2 * TILE)[None, :] % 2
+    # The tile is flat, because Triton's versions deal a 2D one to the threads in different ways.
+    lane = tl.arange(0, 2 * TILE * TILE)
+    down, along, late = lane // (2 * TILE), lane // 2 % TILE, lane % 2
     # The tables are sorted, so a tile's first image is its nearest and both loops end early.
     row, nearest_row = 0, x_square + tl.load(squares + y)
     while nearest_row < limit:
-        rows = row + tl.arange(0, TILE)
+        rows = row + down
         xy_square = x_square + tl.load(squares + y + rows, rows < count, limit)
         xy_gain = x_gain * tl.load(gains + y + rows, rows < count, 0.0)
         xy_lean = x_lean + tl.load(leans + y + rows, rows < count, 0.0)
         column, nearest = 0, nearest_row + tl.load(squares + z)
         while nearest < limit:
-            columns = column + twice
-            square = (
-                xy_square[:, None] + tl.load(squares + z + columns, columns < count, limit)[None, :]
-            )
-            gain = xy_gain[:, None] * tl.load(gains + z + columns, columns < count, 0.0)[None, :]
-            lean = xy_lean[:, None] + tl.load(leans + z + columns, columns < count, 0.0)[None, :]
+            columns = column + along
+            square = xy_square + tl.load(squares + z + columns, columns < count, limit)
+            gain = xy_gain * tl.load(gains + z + columns, columns < count, 0.0)
+            lean = xy_lean + tl.load(leans + z + columns, columns < count, 0.0)
             distance = tl.sqrt_rn(square)
             weight = gain / distance * (even + lean / distance)
             step = distance.to(tl.int32)

@@ -75,10 +75,9 @@ def test_the_triton_kernel_compiles_for_an_h100(monkeypatch, tmp_path):
     source = triton.compiler.ASTSource(kernel_triton._add_images, signature, constants)
     compiled = triton.compile(source, GPUTarget("cuda", 90, 32)).asm
     assert "add.u64" in compiled["ptx"]
-    # A warp lies along one row of a tile, so an image's two steps go to neighbouring threads.
-    (layout,) = re.findall(r"tt\.atomic_rmw .*-> tensor<16x32xi64, (#\w+)>", compiled["ttgir"])
-    wanted = "#ttg.blocked<{sizePerThread = [1, 1], threadsPerWarp = [1, 32]"
-    assert f"{layout} = {wanted}" in compiled["ttgir"]
+    # Each thread takes one element in turn, so an image's two steps go to neighbours.
+    (layout,) = re.findall(r"tt\.atomic_rmw .*-> tensor<512xi64, (#\w+)>", compiled["ttgir"])
+    assert f"{layout} = #ttg.blocked<{{sizePerThread = [1]," in compiled["ttgir"]
 
 
 def test_cuda_takes_the_torch_kernel_unless_asked():
