@@ -26,8 +26,8 @@ from .runs import new_folder, read_json
 # Batches that keep a GPU busy. They are first guesses: none has been tuned on one.
 SETTINGS = {
     "e2esl": "data.batch_size=64 data.train_seconds=0.5 optim.lr=0.0005 data.eval_batch_size=25",
-    "pair-map": "data.batch_size=64 data.group_size=32 init=default optim.lr=0.002",
-    "beam-fence": "data.batch_size=64 data.group_size=16 init=default optim.lr=0.004",
+    "pair-map": "data.batch_size=64 data.group_size=32 optim.lr=0.002",
+    "beam-fence": "data.batch_size=64 data.group_size=16 optim.lr=0.004",
     "ddess": "data.batch_size=32 data.train_seconds=2.032",
     "conv-tasnet": "data.batch_size=16 data.train_seconds=2",
 }
@@ -102,8 +102,10 @@ def _e2esl(plan: Plan) -> Outcome:
 
 
 def _shipped(plan: Plan) -> Outcome:
+    """Each shipped model, trained further, beside itself."""
+    more = ("init=default", "data.test_scenes=300")
     return {
-        name: [_summary(result) for result in plan.train_and_test(name, [name, "default"])]
+        name: [_summary(result) for result in plan.train_and_test(name, [name, "default"], *more)]
         for name in ("pair-map", "beam-fence")
     }, {}
 

@@ -54,7 +54,8 @@ def test_hard_masks_give_a_bin_to_one_zone(batch):
 def test_a_superdirective_pair_has_the_textbook_gain():
     """Two close microphones have directivity 1 + 3 cos²(angle off their axis)."""
     layout = Layout.from_dict({"mics": [[0, 0, 0], [0.01, 0, 0]]})
-    mics = Array.from_layouts([Layout(layout.mics, zones=(Zone("a", -9, 9),))], "cpu").mics
+    zoned = Layout(layout.mics, zones=(Zone("a", -9, 9),))
+    mics = Array.from_layouts([zoned], torch.device("cpu")).mics
     coherence, steer = diffuse_coherence(mics), steering(mics, torch.zeros(1, 1))
     weights = superdirective(coherence, steer, 1e-6)[0, 32, :, 0]
     assert (weights @ steer[0, 32, :, 0]).item() == pytest.approx(1, abs=1e-4)
