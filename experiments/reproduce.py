@@ -25,7 +25,8 @@ from .runs import new_folder, read_json
 
 # Batches that keep a GPU busy. They are first guesses: none has been tuned on one.
 SETTINGS = {
-    "e2esl": "data.batch_size=64 data.train_seconds=0.5 optim.lr=0.0005 data.eval_batch_size=25",
+    "e2esl": "data.batch_size=128 data.eval_batch_size=25 data.train_seconds=0.5 "
+    "optim.name=muon optim.lr=0.001",
     "pair-map": "data.batch_size=64 data.group_size=32 optim.lr=0.002",
     "beam-fence": "data.batch_size=64 data.group_size=16 optim.lr=0.004",
     "ddess": "data.batch_size=32 data.train_seconds=2.032",

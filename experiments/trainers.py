@@ -14,6 +14,7 @@ from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 
+from ..acoustics.devices import has_fast_bf16
 from ..acoustics.errors import InputError, require
 from ..datamodules.settings import DataConfig
 from ..lightning_modules.supervision import WholeCheckpoints
@@ -21,12 +22,6 @@ from ..lightning_modules.supervision import WholeCheckpoints
 HARDWARE_KEYS = ("accelerator", "devices", "num_nodes", "strategy")
 EPOCH_BATCHES = 1000  # of endless scenes
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-
-
-def has_fast_bf16(accelerator: str) -> bool:
-    if accelerator != "cpu" and torch.cuda.is_available():
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
 
 
 def reuse_freed_memory() -> None:

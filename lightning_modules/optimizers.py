@@ -7,10 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..acoustics.devices import has_fast_bf16
 from ..acoustics.errors import require, unknown
 
 OPTIMIZERS = ("adam", "muon")
 MIN_MUON_SIDE = 8
+MIN_BF16_SIDE = 200  # from here on, orthogonalizing in fp32 would take most of a step
 
 
 @dataclass
@@ -74,7 +76,9 @@ def _orthogonalize(matrix: Tensor) -> Tensor:
     if matrix.shape[0] > matrix.shape[1]:
         return _orthogonalize(matrix.T).T
     x = matrix / (matrix.norm() + 1e-12)
+    if len(x) >= MIN_BF16_SIDE and has_fast_bf16(x.device.type):
+        x = x.bfloat16()
     for _ in range(5):
         gram = x @ x.T
         x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x
+    return x.to(matrix.dtype)

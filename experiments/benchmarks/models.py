@@ -14,6 +14,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from ...acoustics import SAMPLE_RATE
+from ...acoustics.devices import has_fast_bf16
 from ...inference import Fence, Localizer
 from ...inference.export import export_onnx
 from ...inference.model_files import Model
@@ -22,7 +23,7 @@ from ...networks.beams import HOP
 from ...networks.ddess import DDESS, DDESSOptions
 from ...networks.fencing import FenceInput
 from ..config import load_config
-from ..trainers import has_fast_bf16, reuse_freed_memory
+from ..trainers import reuse_freed_memory
 from .timing import best_device, one_thread, seconds, time_batches
 
 TRAININGS = {

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from soundfence.experiments.trainers import has_fast_bf16
+from soundfence.acoustics.devices import has_fast_bf16
 from soundfence.inference.model_files import load_model
 from soundfence.networks import NETWORKS
 
