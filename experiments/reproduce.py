@@ -32,6 +32,7 @@ SETTINGS = {
     "ddess": "data.batch_size=32 data.train_seconds=2.032",
     "conv-tasnet": "data.batch_size=16 data.train_seconds=2",
 }
+SHIPPED, FENCES = ("pair-map", "beam-fence"), ("ddess", "conv-tasnet")
 EXACT_DB, GPURIR_DB = -60, -40  # the errors that pass; gpuRIR interpolates another way
 MAX_MINUTES, MAX_WORKERS = 100_000, 8
 
@@ -62,6 +63,7 @@ class Plan:
     ) -> Rows:
         """Trains the first of the models, and tests them all."""
         config, settings = TRAININGS[models[0]], self.settings(models[0], *more)
+        torch.cuda.empty_cache()  # training is another process, which needs the memory
         return ablate(config, models, nodes, (), True, settings, self.folder / name)[1]
 
 
@@ -72,9 +74,9 @@ def _summary(result: dict[str, Any]) -> dict[str, Any]:
     return {"model": result["model"], **metrics, **budget, "precision": training["precision"]}
 
 
-def _checked_backends(overrides: Sequence[str], used: str) -> Rows:
+def _checked_backends(used: str, others_too: bool) -> Rows:
     """Nothing is measured with a kernel that gives other responses than the CPU's."""
-    rows = bench_backends(overrides)
+    rows = bench_backends("" if others_too else used)
     for row in rows:
         limit = GPURIR_DB if row["backend"] == "gpurir" else EXACT_DB
         row["passed"] = (row["error_db"] or limit) <= limit and row["repeats_exactly"]
@@ -107,13 +109,12 @@ def _shipped(plan: Plan) -> Outcome:
     more = ("init=default", "data.test_scenes=300")
     return {
         name: [_summary(result) for result in plan.train_and_test(name, [name, "default"], *more)]
-        for name in ("pair-map", "beam-fence")
+        for name in SHIPPED
     }, {}
 
 
 def _fences(plan: Plan) -> Outcome:
-    names = ("ddess", "conv-tasnet")
-    return {"poster": [_summary(plan.train_and_test(name, [name])[0]) for name in names]}, {}
+    return {"poster": [_summary(plan.train_and_test(name, [name])[0]) for name in FENCES]}, {}
 
 
 def _cells(plan: Plan) -> Outcome:
@@ -128,12 +129,13 @@ def _cells(plan: Plan) -> Outcome:
     return {"table_iv": rows}, {}
 
 
-PARTS: dict[str, Callable[[Plan], Outcome]] = {
-    "speed": _speed,
-    "e2esl": _e2esl,
-    "shipped": _shipped,
-    "fences": _fences,
-    "cells": _cells,
+# Each part, and the networks that it trains.
+PARTS: dict[str, tuple[Callable[[Plan], Outcome], Sequence[str]]] = {
+    "speed": (_speed, list(TRAININGS)),
+    "e2esl": (_e2esl, ["e2esl"]),
+    "shipped": (_shipped, SHIPPED),
+    "fences": (_fences, FENCES),
+    "cells": (_cells, ["e2esl"]),
 }
 
 
@@ -155,23 +157,24 @@ def reproduce(
     for name in set(only) - set(PARTS):
         raise unknown("part", name, PARTS)
     require(0 < minutes <= MAX_MINUTES, f"--minutes must be above 0 and at most {MAX_MINUTES:,}.")
+    names = [name for name in PARTS if name in only or not only]
     on_gpu = best_device().type == "cuda"
     workers = min(MAX_WORKERS, (os.cpu_count() or 1) // 2) if on_gpu else 0
     plan = Plan([f"data.workers={workers}", *overrides], max(1, round(60 * minutes)))
     # A mistake must show now, not after the first networks have been trained.
-    for network, name in TRAININGS.items():
-        config = load_config(name, [f"model.name={network}", *plan.settings(network)])
+    for network in dict.fromkeys(network for name in names for network in PARTS[name][1]):
+        config = load_config(TRAININGS[network], [f"model.name={network}", *plan.settings(network)])
         check_backend(config.simulator.backend, best_device())
         config.datamodule()
     if file:
         _earlier_figures(file)
         file.parent.mkdir(parents=True, exist_ok=True)
-    plan.backend = chosen_backend(config.simulator.backend, best_device())
-    plan.backends = _checked_backends(plan.overrides, plan.backend)
     plan.folder = new_folder(out, "reproduce")
+    plan.backend = chosen_backend(config.simulator.backend, best_device())
+    plan.backends = _checked_backends(plan.backend, "speed" in names)
     file = file or plan.folder / "figures.json"
-    for name in [name for name in PARTS if name in only or not only]:
-        tables, headline = PARTS[name](plan)
+    for name in names:
+        tables, headline = PARTS[name][0](plan)
         for title, rows in tables.items():
             print(f"\n{name}: {title}", flush=True)
             print_table(rows)

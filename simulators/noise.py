@@ -22,9 +22,10 @@ def _pool(size: int, device: torch.device) -> Tensor:
 def _draw(seeds: Tensor, count: int) -> Tensor:
     """[...] -> [..., count]. Slicing one long draw is many times faster than drawing anew."""
     pool = _pool(POOL * (2 + count // POOL), seeds.device)
-    return (
-        pool.unfold(0, count, 1).index_select(0, seeds.flatten() % POOL).unflatten(0, seeds.shape)
-    )
+    drawn = pool.unfold(0, count, 1).index_select(0, seeds.flatten() % POOL)
+    # This becomes the imaginary part at 0 Hz, which a CPU's inverse FFT ignores and cuFFT may not.
+    drawn[:, 1].zero_()
+    return drawn.unflatten(0, seeds.shape)
 
 
 def _white_spectrum(seeds: Tensor, size: int) -> Tensor:

@@ -72,13 +72,14 @@ def _backend_row(name: str, rooms: list[Room], exact: Tensor) -> dict[str, Any]:
     }
 
 
-def bench_backends(overrides: Sequence[str] = ()) -> list[dict[str, Any]]:
+def bench_backends(only: str = "") -> list[dict[str, Any]]:
     """each backend on the same localize/paper test rooms. The error is against numba's."""
     device, names = best_device(), ["numba", "torch"]
     if device.type == "cuda":
         optional = [name for name in ("triton", "gpuRIR") if _installed(name)]
         names = ["torch", *map(str.lower, optional)]
-    scenes = load_config("localize/paper", overrides).datamodule().scenes["test"]
+    names = [only] if only else names
+    scenes = load_config("localize/paper").datamodule().scenes["test"]
     rooms = [scenes[index].room for index in range(32 if device.type == "cuda" else 2)]
     exact = simulate(rooms, torch.device("cpu"))
     rows = [_backend_row(name, rooms, exact) for name in names]

@@ -23,8 +23,9 @@ SMALL = [
 
 def test_parts_that_are_run_apart_add_up_in_one_file(cli, monkeypatch):
     monkeypatch.setattr(reproduce, "bench_training", lambda settings: [{"networks": len(settings)}])
-    for part in ("speed", "e2esl"):
-        assert not cli("reproduce", "--only", part, *SMALL, "--figures", "all.json").error
+    # A key that only localization has is fine where only localization runs.
+    for words in (["speed"], ["e2esl", "data.train_nodes=4", "model.width=8"]):
+        assert not cli("reproduce", "--only", *words, *SMALL, "--figures", "all.json").error
     figures = json.loads(Path("all.json").read_text())
     speed, e2esl = figures["parts"].values()
     assert all(row["passed"] for row in speed["backends"])
