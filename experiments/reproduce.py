@@ -3,7 +3,7 @@
 import logging
 import os
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from .benchmarks.simulator import bench_backends, bench_scenes
 from .benchmarks.timing import best_device, machine
 from .config import load_config
 from .printing import METRICS, print_table
-from .report.published import E2ESL_CELLS, E2ESL_MAE, E2ESL_ROOMS, beside_table_iii
+from .published import E2ESL_CELLS, E2ESL_MAE, E2ESL_ROOMS, beside_table_iii
 from .runs import new_folder, read_json
 
 # Batches that keep a GPU busy. They are first guesses: none has been tuned on one.
@@ -37,7 +37,7 @@ EXACT_DB, GPURIR_DB = -60, -40  # the errors that pass; gpuRIR interpolates anot
 MAX_MINUTES, MAX_WORKERS = 100_000, 8
 
 Rows = list[dict[str, Any]]
-Outcome = tuple[dict[str, Rows], dict[str, Any]]  # tables, and headline figures
+Tables = Iterator[tuple[str, Rows, dict[str, Any]]]  # a title, its rows, and headline figures
 log = logging.getLogger(__name__)
 
 
@@ -54,6 +54,7 @@ class Plan:
         """What the user gives comes last, and so wins."""
         limits = [
             f"trainer.max_time={{seconds: {self.seconds}}}",
+            "trainer.max_steps=-1",
             "trainer.val_check_interval=5000",
         ]
         return [*SETTINGS[network].split(), *limits, *more, *self.overrides]
@@ -86,51 +87,47 @@ def _checked_backends(used: str, others_too: bool) -> Rows:
     return rows
 
 
-def _speed(plan: Plan) -> Outcome:
+def _speed(plan: Plan) -> Tables:
     used = next((row for row in plan.backends if row["backend"] == plan.backend), {})
-    scenes = bench_scenes(plan.overrides)
-    training = bench_training({network: plan.settings(network) for network in TRAININGS})
     if "speedup_over_gpurir" not in used:
         log.info("gpuRIR is not installed or cannot run here, so nothing is compared with it.")
     headline = {key: used.get(key) for key in ("speedup_over_gpurir", "speedup_over_gpurir_tail")}
-    headline |= {"backend": plan.backend, "scenes_per_second": scenes[0]["scenes_per_second"]}
-    return {"backends": plan.backends, "scenes": scenes, "training": training}, headline
+    yield "backends", plan.backends, {"backend": plan.backend, **headline}
+    scenes = bench_scenes(plan.overrides)
+    yield "scenes", scenes, {"scenes_per_second": scenes[0]["scenes_per_second"]}
+    yield "training", bench_training({name: plan.settings(name) for name in TRAININGS}), {}
 
 
-def _e2esl(plan: Plan) -> Outcome:
+def _e2esl(plan: Plan) -> Tables:
     results = plan.train_and_test("e2esl", ["e2esl"], nodes=list(E2ESL_MAE))[::-1]
-    table = [row for result in results for row in beside_table_iii(result)]
-    tables = {"table_iii": table, "30_nodes": [_summary(results[0])]}
-    return tables, {"e2esl_mae_m": results[0]["mae_m"]}
+    yield "table_iii", [row for result in results for row in beside_table_iii(result)], {}
+    yield "30_nodes", [_summary(results[0])], {"e2esl_mae_m": results[0]["mae_m"]}
 
 
-def _shipped(plan: Plan) -> Outcome:
+def _shipped(plan: Plan) -> Tables:
     """Each shipped model, trained further, beside itself."""
-    more = ("init=default", "data.test_scenes=300")
-    return {
-        name: [_summary(result) for result in plan.train_and_test(name, [name, "default"], *more)]
-        for name in SHIPPED
-    }, {}
+    for name in SHIPPED:
+        rows = plan.train_and_test(name, [name, "default"], "init=default", "data.test_scenes=300")
+        yield name, [_summary(row) for row in rows], {}
 
 
-def _fences(plan: Plan) -> Outcome:
-    return {"poster": [_summary(plan.train_and_test(name, [name])[0]) for name in FENCES]}, {}
+def _fences(plan: Plan) -> Tables:
+    for name in FENCES:
+        yield name, [_summary(row) for row in plan.train_and_test(name, [name])], {}
 
 
-def _cells(plan: Plan) -> Outcome:
-    rows = []
+def _cells(plan: Plan) -> Tables:
     for side in (10, 8):
         # Five talkers in each cell of the paper's first test room.
         room = f"data.test_rooms=[[{E2ESL_ROOMS[0].replace('x', ', ')}, 3]]"
         scenes = [f"data.cells={side}", room, f"data.test_scenes={5 * side**2}"]
         (result,) = plan.train_and_test(f"cells-{side**2}", ["e2esl"], *scenes)
         published = {f"published_{key}": value for key, value in E2ESL_CELLS[side**2].items()}
-        rows.append({"cells": side**2, **_summary(result), **published})
-    return {"table_iv": rows}, {}
+        yield f"{side**2}_cells", [_summary(result) | published], {}
 
 
 # Each part, and the networks that it trains.
-PARTS: dict[str, tuple[Callable[[Plan], Outcome], Sequence[str]]] = {
+PARTS: dict[str, tuple[Callable[[Plan], Tables], Sequence[str]]] = {
     "speed": (_speed, list(TRAININGS)),
     "e2esl": (_e2esl, ["e2esl"]),
     "shipped": (_shipped, SHIPPED),
@@ -141,9 +138,18 @@ PARTS: dict[str, tuple[Callable[[Plan], Outcome], Sequence[str]]] = {
 
 def _earlier_figures(file: Path) -> dict[str, Any]:
     figures = read_json(file) if file.exists() else {"parts": {}}
-    ours = isinstance(figures, dict) and isinstance(figures.get("parts"), dict)
+    parts = figures.get("parts") if isinstance(figures, dict) else None
+    ours = isinstance(parts, dict) and parts.keys() <= PARTS.keys()
     require(ours, f"{file} is not a figures file; choose another --figures.")
     return figures
+
+
+def _record(file: Path, name: str, part: dict[str, Any], headline: dict[str, Any]) -> None:
+    figures = _earlier_figures(file) | headline
+    figures["parts"][name] = part
+    for key in ("card", "speech"):
+        figures[key] = ", ".join(sorted({one[key] for one in figures["parts"].values()}))
+    write_json(file, figures)
 
 
 def reproduce(
@@ -153,7 +159,7 @@ def reproduce(
     out: Path | None,
     file: Path | None,
 ) -> Path:
-    """Runs the parts in order. Each adds to the file as it ends, so they can be run apart."""
+    """Runs the parts in order. Each table joins the file as soon as it is measured."""
     for name in set(only) - set(PARTS):
         raise unknown("part", name, PARTS)
     require(0 < minutes <= MAX_MINUTES, f"--minutes must be above 0 and at most {MAX_MINUTES:,}.")
@@ -173,21 +179,22 @@ def reproduce(
     plan.backend = chosen_backend(config.simulator.backend, best_device())
     plan.backends = _checked_backends(plan.backend, "speed" in names)
     file = file or plan.folder / "figures.json"
+    speech = config.data.speech_name
+    if speech == "synthetic":
+        log.info("The speech is synthetic, with the same voices in training and test; "
+                 "set data.speech=FOLDER for accuracy that can be compared.")  # fmt: skip
     for name in names:
-        tables, headline = PARTS[name][0](plan)
-        for title, rows in tables.items():
-            print(f"\n{name}: {title}", flush=True)
-            print_table(rows)
         words = ["soundfence", "reproduce", "--only", name, "--minutes", f"{minutes:g}", *overrides]
-        figures = _earlier_figures(file) | headline
-        figures["parts"][name] = {
+        part: dict[str, Any] = {
             "command": shlex.join(words),
-            "card": torch.cuda.get_device_name() if on_gpu else None,
+            "card": torch.cuda.get_device_name() if on_gpu else "none",
             "machine": machine(),
             "torch": torch.__version__,
-            "speech": config.data.speech_name,
-            **tables,
+            "speech": speech,
         }
-        cards = {part["card"] or "none" for part in figures["parts"].values()}
-        write_json(file, figures | {"card": ", ".join(sorted(cards))})
+        for title, rows, headline in PARTS[name][0](plan):
+            print(f"\n{name}: {title}", flush=True)
+            print_table(rows)
+            part[title] = rows
+            _record(file, name, part, headline)
     return file

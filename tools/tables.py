@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from soundfence.experiments.printing import METRICS, cell, heading
-from soundfence.experiments.report.published import POSTER, e2esl_curve
+from soundfence.experiments.published import POSTER, e2esl_curve
 
 ROOT = Path(__file__).parents[1]
 Rows = list[dict[str, Any]]

@@ -15,11 +15,11 @@ from ...acoustics.files import csv_text, read_yaml
 from ...lightning_modules.tracking import flatten
 from ..ablate import series_of, table_row
 from ..printing import METRICS, cell, heading
+from ..published import E2ESL_ROOMS, POSTER, e2esl_curve
 from ..runs import Run
 from ..tasks import TASKS
 from . import charts
 from .charts import Chart
-from .published import E2ESL_ROOMS, POSTER, e2esl_curve
 
 NOT_LIKE_FOR_LIKE = "published; not like for like"
 Columns = Mapping[str, np.ndarray]

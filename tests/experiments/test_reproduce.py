@@ -6,6 +6,7 @@ import torch
 
 from soundfence.experiments import reproduce
 from soundfence.experiments.benchmarks import simulator
+from soundfence.experiments.config import load_config
 from soundfence.simulators import kernel_torch
 
 SMALL = [
@@ -31,12 +32,30 @@ def test_parts_that_are_run_apart_add_up_in_one_file(cli, monkeypatch):
     assert all(row["passed"] for row in speed["backends"])
     assert figures["scenes_per_second"] == speed["scenes"][0]["scenes_per_second"] > 0
     assert (figures["card"] == "none") == (not torch.cuda.is_available())
+    assert figures["speech"] == "synthetic"
     assert e2esl["command"].startswith("soundfence reproduce --only e2esl --minutes 5 data.")
     table = {(row["nodes"], row["room"]): row for row in e2esl["table_iii"]}
     assert len(table) == 11 * 6 and table[20, "6x9"]["published_mae_m"] == 0.4075
     rooms = [row["mae_m"] for (nodes, room), row in table.items() if nodes == 30 and room != "all"]
     assert figures["e2esl_mae_m"] == pytest.approx(sum(rooms) / 5)
     assert e2esl["30_nodes"][0]["trained_scenes"] == 1
+
+
+def test_figures_outlive_a_later_failure(cli, monkeypatch):
+    def run_out(_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(reproduce, "bench_scenes", run_out)
+    with pytest.raises(torch.OutOfMemoryError):
+        cli("reproduce", "--out", "run")
+    assert json.loads(Path("run/figures.json").read_text())["parts"]["speed"]["backends"]
+
+
+@pytest.mark.parametrize("network", reproduce.TRAININGS)
+def test_only_the_minutes_limit_a_training_run(network):
+    settings = [f"model.name={network}", *reproduce.Plan([], 90).settings(network)]
+    limits = load_config(reproduce.TRAININGS[network], settings).trainer
+    assert limits["max_steps"] == -1 and limits["max_time"] == {"seconds": 90}
 
 
 @pytest.mark.parametrize("gain", [1.01, float("nan")])

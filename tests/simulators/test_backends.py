@@ -9,7 +9,6 @@ from types import ModuleType
 
 import numpy as np
 import pytest
-import rir_generator
 import torch
 
 from soundfence.acoustics import InputError
@@ -86,6 +85,8 @@ def test_cuda_takes_the_torch_kernel_unless_asked():
 
 def test_no_image_within_reach_is_left_out(error_db):
     """Opposite corners put the furthest copies of the room as near as they can be."""
+    import rir_generator
+
     size = np.array([2.0, 3.0, 7.0])
     for seconds in (0.0409, 0.0467, 0.0526):
         room = Room(size, size[None], np.zeros((1, 3)), np.full((3, 2), 0.99), seconds)
@@ -115,6 +116,7 @@ def test_the_real_gpurir_agrees(error_db):
 
 def test_gpurirs_conventions_are_converted(monkeypatch, error_db):
     """A stand-in with gpuRIR's arguments and habits, on rir-generator."""
+    import rir_generator
 
     def simulate_rir(size, beta, sources, mics, counts, seconds, rate, Tdiff, c):
         assert Tdiff == seconds and ((sources > 0) & (sources < size)).all()
