@@ -2,7 +2,7 @@
 task: fence
 model: {name: beam-fence}
 simulator: {absorption: sabine}
-trainer: {max_steps: 12400, val_check_interval: 2000}
+trainer: {max_steps: 22000, val_check_interval: 5500}
 data:
   valid_scenes: 24
   # Arrays, zones and rooms as people have them.
