@@ -24,8 +24,9 @@ SCENES = "data.test_scenes=1000"
 ABLATIONS = {
     "localize-default": [("localize/paper", "default", [6, 10, 20, 30], SCENES)],
     "localize-paper": [
-        ("localize/paper", "srp-phat runs/e2esl loudest-node room-centre", [6, 10, 20, 30], SCENES)
+        ("localize/paper", "srp-phat loudest-node room-centre", [6, 10, 20, 30], SCENES)
     ],
+    "localize-e2esl": [("localize/paper", "runs/e2esl", [6, 10, 20, 25, 30], SCENES)],
     "localize-sparse": [("localize/sparse", LOCALIZERS, [], SCENES)],
     "localize-exact": [
         ("localize/sparse", "default srp-phat", [3, 12, 30], "data.test_scenes=200")

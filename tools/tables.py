@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from soundfence.experiments.printing import METRICS, cell, heading
-from soundfence.experiments.published import POSTER, e2esl_curve
+from soundfence.experiments.published import POSTER, beside_table_iii, e2esl_curve
 
 ROOT = Path(__file__).parents[1]
 Rows = list[dict[str, Any]]
@@ -45,7 +45,7 @@ def model(row: dict[str, Any]) -> str:
     name = row["about"]["model"] if "about" in row else row["model"]
     suffix = {
         "default": " (shipped)",
-        "runs/e2esl": " (narrow)",
+        "runs/e2esl": " (CPU-trained)",
         "runs/conv-tasnet": " (small)",
         "runs/own": " (fine-tuned)",
     }
@@ -63,11 +63,26 @@ def budget(row: dict[str, Any]) -> str:
 
 
 def localizer_rows() -> Rows:
-    rows = load("localize-default", "localize-paper", "localize-sparse", "localize-unsynced")
+    rows = load(*(f"localize-{n}" for n in ("default", "paper", "e2esl", "sparse", "unsynced")))
     return [
         row | {"Protocol": f"`{row['config']}`", "Nodes": row["nodes"], "Model": model(row)}
         for row in rows
+        if row["nodes"] != 25  # measured for Table III alone
     ]
+
+
+def table_iii() -> str:
+    return markdown(
+        [
+            {"Nodes": result["nodes"]}
+            | {
+                row["room"].replace("x", " × "): "{mae_m:.3f} ({published_mae_m:.3f})".format(**row)
+                for row in beside_table_iii(result)
+            }
+            for result in load("localize-e2esl")[::-1]
+            if e2esl_curve("all").get(result["nodes"])
+        ]
+    )
 
 
 def localizers_headline() -> str:
@@ -85,7 +100,7 @@ def localizers_headline() -> str:
         "Nodes",
         "`pair-map` (shipped)",
         "`srp-phat`",
-        "`e2esl` (narrow)",
+        "`e2esl` (CPU-trained)",
         "E2ESL, published",
     ]
     return markdown(list(table.values()), keys)
@@ -159,6 +174,7 @@ TABLES: dict[str, Callable[[], str]] = {
         [row for row in localizer_rows() if row["model"] != "room-centre" or row["nodes"] == 30],
         ["Protocol", "Nodes", "Model", *LOCALIZE],
     ),
+    "table-iii": table_iii,
     "localizers-told": localizers_told,
     "localizers-outside": outside,
     "mismatches": mismatches,
