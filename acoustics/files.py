@@ -141,8 +141,13 @@ def spreadsheet_cell(value: Any) -> Any:
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
+def columns_of(rows: Iterable[Mapping[str, Any]]) -> list[str]:
+    """Every row's keys, in the order in which they first appear."""
+    return list(dict.fromkeys(column for row in rows for column in row))
+
+
 def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
-    columns = list(dict.fromkeys(column for row in rows for column in row))
+    columns = columns_of(rows)
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(spreadsheet_cell, columns))

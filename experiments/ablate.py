@@ -11,7 +11,7 @@ from typing import Any
 import wandb
 
 from ..acoustics.errors import InputError, require
-from ..acoustics.files import parse_yaml, write_csv, write_json
+from ..acoustics.files import columns_of, parse_yaml, write_csv, write_json
 from ..datamodules.settings import ends
 from ..inference.model_files import Model
 from ..lightning_modules.tracking import Tracker, tracking
@@ -168,7 +168,7 @@ def _chart(
 ) -> None:
     """One table, and a chart per metric with a line per model. Ablations share the charts' keys."""
     rows = [table_row(result) for result in results]
-    columns: list[Any] = list(dict.fromkeys(column for row in rows for column in row))
+    columns: list[Any] = columns_of(rows)
     cells = [[str(row[c]) if c in keys else row.get(c) for c in columns] for row in rows]
     panels: dict[str, Any] = {"ablation/table": wandb.Table(columns, cells, allow_mixed_types=True)}
     axis, lines = series_of(results, keys)

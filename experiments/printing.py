@@ -9,6 +9,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..acoustics.files import columns_of
+
 # heading, scale, decimals
 METRICS = {
     "mae_m": ("MAE (m)", 1, 3),
@@ -41,7 +43,7 @@ def cell(key: str, value: Any) -> str:
 
 
 def print_table(rows: Sequence[dict[str, Any]], columns: Sequence[str] = ()) -> None:
-    columns = columns or list(dict.fromkeys(key for row in rows for key in row))
+    columns = columns or columns_of(rows)
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for key in columns:
         table.add_column(

@@ -4,7 +4,7 @@ import logging
 import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -41,23 +41,26 @@ Tables = Iterator[tuple[str, Rows, dict[str, Any]]]  # a title, its rows, and he
 log = logging.getLogger(__name__)
 
 
-@dataclass
+def training_settings(network: str, seconds: int, overrides: Sequence[str]) -> list[str]:
+    """The overrides come last, and so win."""
+    limits = [
+        f"trainer.max_time={{seconds: {seconds}}}",
+        "trainer.max_steps=-1",
+        "trainer.val_check_interval=5000",
+    ]
+    return [*SETTINGS[network].split(), *limits, *overrides]
+
+
+@dataclass(frozen=True)
 class Plan:
     overrides: list[str]
     seconds: int
-    # Set once the settings have been checked:
-    folder: Path = Path()
-    backend: str = ""
-    backends: Rows = field(default_factory=list)
+    folder: Path
+    backend: str
+    backends: Rows  # the check that it passed
 
     def settings(self, network: str, *more: str) -> list[str]:
-        """What the user gives comes last, and so wins."""
-        limits = [
-            f"trainer.max_time={{seconds: {self.seconds}}}",
-            "trainer.max_steps=-1",
-            "trainer.val_check_interval=5000",
-        ]
-        return [*SETTINGS[network].split(), *limits, *more, *self.overrides]
+        return training_settings(network, self.seconds, [*more, *self.overrides])
 
     def train_and_test(
         self, name: str, models: list[str], *more: str, nodes: Sequence[int] = ()
@@ -166,19 +169,20 @@ def reproduce(
     names = [name for name in PARTS if name in only or not only]
     on_gpu = best_device().type == "cuda"
     workers = min(MAX_WORKERS, (os.cpu_count() or 1) // 2) if on_gpu else 0
-    plan = Plan([f"data.workers={workers}", *overrides], max(1, round(60 * minutes)))
+    given, seconds = [f"data.workers={workers}", *overrides], max(1, round(60 * minutes))
     # A mistake must show now, not after the first networks have been trained.
     for network in dict.fromkeys(network for name in names for network in PARTS[name][1]):
-        config = load_config(TRAININGS[network], [f"model.name={network}", *plan.settings(network)])
+        settings = training_settings(network, seconds, given)
+        config = load_config(TRAININGS[network], [f"model.name={network}", *settings])
         check_backend(config.simulator.backend, best_device())
         config.datamodule()
     if file:
         _earlier_figures(file)
         file.parent.mkdir(parents=True, exist_ok=True)
-    plan.folder = new_folder(out, "reproduce")
-    plan.backend = chosen_backend(config.simulator.backend, best_device())
-    plan.backends = _checked_backends(plan.backend, "speed" in names)
-    file = file or plan.folder / "figures.json"
+    folder = new_folder(out, "reproduce")
+    backend = chosen_backend(config.simulator.backend, best_device())
+    plan = Plan(given, seconds, folder, backend, _checked_backends(backend, "speed" in names))
+    file = file or folder / "figures.json"
     speech = config.data.speech_name
     if speech == "synthetic":
         log.info("The speech is synthetic, with the same voices in training and test; "

@@ -40,6 +40,11 @@ class Images(NamedTuple):
     reach: Tensor  # [path]: images from here on are left out
     counts: list[int]  # [axis]: no path reaches more images than these
 
+    def tables(self) -> list[Tensor]:
+        """The tensors, as compiled kernels take them."""
+        tables = (self.squares, self.gains, self.leans, self.omni, self.reach)
+        return [table.contiguous() for table in tables]
+
 
 Kernel = Callable[[Images, int], Tensor]  # -> [path, fine sample]
 

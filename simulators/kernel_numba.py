@@ -83,5 +83,5 @@ def add_images(images: Images, samples: int) -> Tensor:
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
     # Numba's first call resets the OpenMP thread count, which torch shares.
     torch.set_num_threads(threads)
-    _add_images(*[table.contiguous().cpu().numpy() for table in (*images[:5], out)])
+    _add_images(*[table.cpu().numpy() for table in (*images.tables(), out)])
     return out.to(images.reach.device)

@@ -66,6 +66,6 @@ def add_images(images: Images, samples: int) -> Tensor:
     paths, _, count = images.squares.shape
     out = torch.zeros(paths, samples, dtype=torch.int64, device=images.reach.device)
     with torch.cuda.device_of(out):
-        tables, x_count = [table.contiguous() for table in images[:5]], images.counts[0]
+        tables, x_count = images.tables(), images.counts[0]
         _add_images[paths * x_count,](*tables, out, count, x_count, samples, FIXED_POINT, TILE)
     return out * (1 / FIXED_POINT)

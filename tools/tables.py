@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from soundfence.acoustics.files import columns_of
 from soundfence.experiments.printing import METRICS, cell, heading
 from soundfence.experiments.published import POSTER, beside_table_iii, e2esl_curve
 
@@ -35,7 +36,7 @@ def shown(key: str, value: Any) -> str:
 
 
 def markdown(rows: Rows, keys: list[str] | None = None) -> str:
-    keys = keys or list(dict.fromkeys(key for row in rows for key in row))
+    keys = keys or columns_of(rows)
     lines = [[heading(key) for key in keys], ["---"] * len(keys)]
     lines += [[shown(key, row.get(key)) for key in keys] for row in rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import soundfile
 
-from ...acoustics.files import csv_text, read_yaml
+from ...acoustics.files import columns_of, csv_text, read_yaml
 from ...lightning_modules.tracking import flatten
 from ..ablate import series_of, table_row
 from ..printing import METRICS, cell, heading
@@ -264,7 +264,7 @@ def runs_section(runs: Mapping[str, Run]) -> Section:
 def _differences(runs: Mapping[str, Run]) -> Panel:
     configs = {name: flatten(read_yaml(run.config_file), joint=".") for name, run in runs.items()}
     rows = []
-    for key in dict.fromkeys(key for config in configs.values() for key in config):
+    for key in columns_of(configs.values()):
         values = {
             f"run {name}": str(config[key]) for name, config in configs.items() if key in config
         }

@@ -53,7 +53,7 @@ def test_figures_outlive_a_later_failure(cli, monkeypatch):
 
 @pytest.mark.parametrize("network", reproduce.TRAININGS)
 def test_only_the_minutes_limit_a_training_run(network):
-    settings = [f"model.name={network}", *reproduce.Plan([], 90).settings(network)]
+    settings = [f"model.name={network}", *reproduce.training_settings(network, 90, [])]
     limits = load_config(reproduce.TRAININGS[network], settings).trainer
     assert limits["max_steps"] == -1 and limits["max_time"] == {"seconds": 90}
 
