@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..acoustics import Layout
 from ..inference import Fence
-from ..inference.commands import fence_file
+from ..inference.fence_command import fence_file
 from .ablate import ablate
 from .config import load_config
 from .printing import print_results

@@ -21,6 +21,7 @@ ROOT = Path(__file__).parents[1]
 FOLDERS = [
     "acoustics",
     "simulators",
+    "processing",
     "networks",
     "inference",
     "datamodules",
@@ -45,7 +46,7 @@ def test_a_folder_imports_only_from_those_above_it(folder):
     assert {name.split(".")[1] for name in names if name.startswith("soundfence")} <= set(
         FOLDERS[: place + 1]
     )
-    assert place >= 4 or not {name.split(".")[0] for name in names} & {
+    assert place >= FOLDERS.index("datamodules") or not {name.split(".")[0] for name in names} & {
         "lightning",
         "wandb",
         "torchmetrics",

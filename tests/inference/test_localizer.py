@@ -213,7 +213,8 @@ def test_two_microphones_are_too_few(localizer, room):
 def test_inference_imports_no_training_library():
     script = (
         "import sys, soundfence.experiments.cli; assert 'torch' not in sys.modules;"
-        "import soundfence.inference.commands; print(*sys.modules)"
+        "import soundfence.inference.locate_command, soundfence.inference.fence_command;"
+        "print(*sys.modules)"
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "torch" in loaded and not loaded & {"lightning", "wandb", "numba", "matplotlib", "scipy"}

@@ -1,70 +1,26 @@
-"""What `soundfence locate` and `soundfence fence` read and write."""
+"""What `soundfence fence` reads and writes."""
 
 import dataclasses
 import itertools
 import logging
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import soundfile
 
-from ..acoustics import Layout
 from ..acoustics.errors import require, unknown
-from ..acoustics.files import check_picture_name, protect_inputs, replacing, write_csv, write_json
+from ..acoustics.files import protect_inputs, replacing
 from ..acoustics.progress import Meter
 from ..acoustics.recording import Recording
 from ..networks.beams import HOP
 from .fence import Fence
-from .localizer import Localizer, Window
 
 ACTIVITY_STEPS = 1000
 WAV_LIMIT = 2**32 // 4 - 1024  # float samples
 
 log = logging.getLogger(__name__)
-
-
-def locate_file(
-    path: Path,
-    layout: Layout,
-    model: str,
-    window: float | None,
-    plot: Path | None,
-    out: Path | None,
-) -> dict[str, Any]:
-    check_picture_name(plot)
-    require(not out or out.suffix.lower() in (".csv", ".json"), "--out must end in .csv or .json.")
-    recording, localizer = Recording.open(path, layout), Localizer.load(model)
-    protect_inputs([plot, out], [*recording.files, *layout.files])
-    if window is None:
-        found, track = localizer.locate_recording(recording, layout), None
-    else:
-        found, track = localizer.track_recording(recording, layout, window)
-    for warning in found.warnings:
-        log.warning(warning)
-    result = {"position": found.position, "radius": found.radius, "warnings": found.warnings}
-    if track is not None:
-        result["track"] = [dataclasses.asdict(span) for span in track]
-    if out and out.suffix.lower() == ".json":
-        write_json(out, result)
-    elif out:
-        whole = [Window(0, recording.seconds, found.position, found.radius)]
-        write_csv(out, [_csv_row(span) for span in track or whole])
-    if plot:
-        from .pictures import floor_plan, save_figure  # matplotlib takes half a second to load
-
-        dots = np.array([(span.start, *span.position) for span in track or [] if span.position])
-        save_figure(
-            floor_plan(layout, found.heatmap, found.position, found.radius, track=dots), plot
-        )
-    return result
-
-
-def _csv_row(span: Window) -> dict[str, float | None]:
-    x, y = span.position or (None, None)
-    row = {"start": span.start, "end": span.end, "x": x, "y": y, "radius": span.radius}
-    return {key: value and round(value, 3) for key, value in row.items()}
 
 
 def fence_file(path: Path, fence: Fence, out: Path, picture: bool = True) -> list[Path]:

@@ -1,0 +1,58 @@
+"""The command line. Commands import what they need as they run, so that --help answers at once."""
+
+import logging
+import os
+import signal
+import sys
+import warnings
+
+import typer
+
+from ...acoustics.errors import InputError, Stopped
+from . import experimenting, fencing, locating
+
+app = typer.Typer(
+    help="Locate a talker from scattered microphones, and fence speech by zone.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+for command in (
+    experimenting.train,
+    experimenting.evaluate,
+    experimenting.simulate,
+    experimenting.sweep,
+    experimenting.ablate,
+    experimenting.report,
+    locating.locate,
+    fencing.fence,
+    fencing.export,
+    experimenting.demo,
+    experimenting.bench,
+    experimenting.reproduce,
+):
+    app.command()(command)
+app.command(hidden=True)(experimenting.trial)
+
+
+def main() -> None:
+    log = logging.getLogger("soundfence")
+    log.addHandler(logging.StreamHandler())
+    # Every rank would say the same.
+    log.setLevel(logging.INFO if os.environ.get("LOCAL_RANK", "0") == "0" else logging.ERROR)
+    log.propagate = False
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    try:
+        app(prog_name="soundfence")
+    except InputError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        if error.strerror is None:
+            raise
+        sys.exit(f"Error: {error.filename2 or error.filename or 'A file'}: {error.strerror}.")
+    except Stopped as stop:
+        sys.exit(128 + stop.signal_number)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

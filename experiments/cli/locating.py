@@ -1,0 +1,41 @@
+"""`soundfence locate`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from ...acoustics import Layout
+from ...acoustics.files import to_json
+from .options import Json, LayoutFile, ModelOption, RecordingPath
+
+
+def locate(
+    recording: RecordingPath,
+    layout: LayoutFile,
+    model: ModelOption = "default",
+    window: Annotated[
+        float | None, Option(help="Give a position for every this many seconds.")
+    ] = None,
+    plot: Annotated[Path | None, Option(help="Draw the floor plan.")] = None,
+    out: Annotated[Path | None, Option(help="Write the answer or track as .csv or .json.")] = None,
+    json: Json = False,
+) -> None:
+    """Find the talker in a recording."""
+    room = Layout.from_file(layout)
+    from ...inference.locate_command import locate_file
+
+    result = locate_file(recording, room, model, window, plot, out)
+    if json:
+        print(to_json(result))
+        return
+    for span in result.get("track", [result]):
+        time = f"{span['start']:7.2f} to {span['end']:.2f} s: " if "start" in span else ""
+        print(time + _describe(span))
+
+
+def _describe(answer: dict[str, Any]) -> str:
+    if answer["position"] is None:
+        return "silence"
+    within = f", within {answer['radius']:.2f} m (90 %)" if answer["radius"] >= 0 else ""
+    return "x = {:.2f} m, y = {:.2f} m".format(*answer["position"]) + within
