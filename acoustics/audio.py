@@ -1,6 +1,7 @@
 """Audio arrays and single audio files. Audio is float32, [channel, sample]."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from .files import replacing
 
 SAMPLE_RATE = 16000
 MIN_RATE, MAX_RATE = 4000, 384000
+MAX_MICS = 128
 SUFFIXES = {".wav", ".flac", ".ogg", ".opus", ".sph", ".aif", ".aiff", ".mp3", ".w64", ".caf"}
 FRAME = 320  # 20 ms
 SPEECH_RANGE_DB = 35.0
@@ -81,17 +83,39 @@ def check_rate(rate: float) -> None:
     )
 
 
-def as_channels(audio: Any, channels: int) -> np.ndarray:
-    """Checks a caller's NumPy or torch [mic, sample] audio. Integers are scaled to ±1."""
+def channel_rows(source: object, count: int, mics: int, channels: Sequence[int]) -> list[int]:
+    """The row of each microphone among the `count` of a recording. `channels` count from 1."""
+    has = f"{source} has {count} channel{'s' * (count != 1)}"
+    if not channels:
+        example = list(range(1, mics + 1))
+        hint = f"; say which they are in the layout, as in 'channels: {example}'" * (count > mics)
+        require(count == mics, f"{has} but the layout has {mics} microphones{hint}.")
+        return list(range(count))
+    hint = "; if it holds just the microphones, in order, leave 'channels' out" * (count == mics)
+    require(
+        max(channels) <= count,
+        f"{has} but the layout's 'channels' asks for channel {max(channels)}{hint}.",
+    )
+    return [channel - 1 for channel in channels]
+
+
+def as_channels(audio: Any, mics: int, channels: Sequence[int] = ()) -> np.ndarray:
+    """A caller's NumPy or torch [channel, sample] -> [mic, sample]. Integers are scaled to ±1."""
     if hasattr(audio, "detach"):
         audio = (audio.float() if audio.is_floating_point() else audio).detach().cpu()
     audio = np.asarray(audio)
-    require(audio.ndim == 2, f"Audio must be [mic, sample], not of shape {audio.shape}.")
-    hint = "; transpose it to [mic, sample]" if audio.shape[1] == channels else ""
-    require(
-        len(audio) == channels,
-        f"The audio has {len(audio)} channels but the layout has {channels} microphones{hint}.",
+    require(audio.ndim == 2, f"Audio must be [channel, sample], not of shape {audio.shape}.")
+    count, samples = audio.shape
+    transposed = count > max(MAX_MICS, samples, *channels) or (
+        not channels and samples == mics != count
     )
+    require(
+        not transposed,
+        f"The audio has {count} channels but the layout has {mics} microphones; "
+        "transpose it to [channel, sample].",
+    )
+    rows = channel_rows("The audio", count, mics, channels)
+    audio = audio[rows] if channels else audio
     if audio.dtype.kind == "i":
         audio = audio / np.float32(-np.iinfo(audio.dtype).min)
     require(np.isfinite(audio).all(), "The audio has NaN or infinite samples.")

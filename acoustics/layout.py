@@ -1,19 +1,21 @@
 """What a user knows about their room and microphones."""
 
-from collections.abc import Mapping
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .audio import MAX_MICS, as_channels
 from .errors import InputError, require, unknown
 from .files import beside, read_yaml
 from .tables import Row, number, read_positions
 from .zones import Zone, check_zones
 
 SPEED_OF_SOUND = 343.0
-MAX_MICS = 128
 MAX_ROOM_SIDE = 100.0
 TAPE_MEASURE_ERROR = 0.02
 # A microphone without a height is taken to be between a table and a raised hand.
@@ -21,6 +23,7 @@ UNKNOWN_HEIGHT, UNKNOWN_HEIGHT_ERROR = 1.25, 0.75
 KEYS = (
     "room",
     "mics",
+    "channels",
     "position_error",
     "source_height",
     "synchronized",
@@ -34,7 +37,7 @@ NAME_WORDS = ("name", "label", "mic", "node", "id")
 class Layout:
     """Metres and degrees. Build one with `from_file` or `from_dict`, which check it."""
 
-    mics: np.ndarray  # [mic, 3], in channel order
+    mics: np.ndarray  # [mic, 3]
     room: np.ndarray | None = None  # [3]
     position_error: np.ndarray = field(default_factory=lambda: np.full(3, TAPE_MEASURE_ERROR))
     source_height: tuple[float, float] | None = None
@@ -44,6 +47,8 @@ class Layout:
     names: tuple[str, ...] = ()
     files: tuple[Path, ...] = ()  # where it was read from
     box: tuple[np.ndarray, np.ndarray] | None = None  # a subset's search box: the whole layout's
+    channels: tuple[int, ...] = ()  # each microphone's channel of a recording, from 1
+    labels: tuple[str, ...] = ()  # what a subset's microphones are called in the whole layout
 
     @classmethod
     def from_file(cls, path: str | Path) -> "Layout":
@@ -88,6 +93,8 @@ class Layout:
         speed = number(given.get("speed_of_sound", SPEED_OF_SOUND), "speed_of_sound")
         zones = parse_zones(given.get("zones", {}))
         layout = cls(points, room, error, heights, synchronized, speed, zones, names, tuple(files))
+        if "channels" in given:
+            layout = replace(layout, channels=_channels(given["channels"], len(points)))
         layout._check()
         return layout
 
@@ -96,6 +103,7 @@ class Layout:
         content = {
             "room": None if self.room is None else self.room.round(6).tolist(),
             "mics": dict(zip(self.names, points, strict=True)) if self.names else points,
+            "channels": list(self.channels) or None,
             "position_error": self.position_error.round(6).tolist(),
             "source_height": self.source_height and [float(z) for z in self.source_height],
             "synchronized": self.synchronized,
@@ -105,13 +113,26 @@ class Layout:
         }
         return {key: value for key, value in content.items() if value is not None}
 
-    def subset(self, mics: np.ndarray | slice) -> "Layout":
-        """Some of the microphones, on the same floor plan."""
-        names = tuple(np.array(self.names)[mics].tolist()) if self.names else ()
-        return replace(self, mics=self.mics[mics], names=names, box=self.search_box())
+    def subset(self, mics: Sequence[int] | np.ndarray | slice) -> "Layout":
+        """Some of the microphones, on the same floor plan and under the same labels."""
+        kept = np.arange(len(self.mics))[mics if isinstance(mics, slice) else np.asarray(mics)]
+        return replace(
+            self,
+            mics=self.mics[kept],
+            names=self.names and tuple(self.names[mic] for mic in kept),
+            channels=self.channels and tuple(self.channels[mic] for mic in kept),
+            labels=tuple(self.label(mic) for mic in kept),
+            box=self.search_box(),
+        )
 
     def label(self, mic: int) -> str:
-        return self.names[mic] if self.names else str(mic + 1)
+        """What messages and plots call a microphone."""
+        labels = self.names or self.labels
+        return labels[mic] if labels else str(mic + 1)
+
+    def mic_signals(self, audio: Any) -> np.ndarray:
+        """A caller's [channel, sample], checked -> float32 [mic, sample], by `channels`."""
+        return as_channels(audio, len(self.mics), self.channels)
 
     def search_box(self) -> tuple[np.ndarray, np.ndarray]:
         """The lowest and highest corner of the space where a talker may be."""
@@ -169,6 +190,29 @@ def _numbers(value: Any, what: str, lengths: tuple[int, ...]) -> np.ndarray:
     expected = " or ".join(map(str, lengths))
     require(len(values) in lengths, f"{what} needs {expected} numbers, not {len(values)}.")
     return np.array([number(item, what) for item in values])
+
+
+def _channels(value: Any, mics: int) -> tuple[int, ...]:
+    if isinstance(value, str):
+        value = value.strip("()").replace(",", " ").split()
+    require(
+        isinstance(value, list | tuple | range | np.ndarray),
+        f"'channels' must be a list, as in {list(range(1, mics + 1))}, not '{value}'.",
+    )
+    for item in value:
+        require(
+            re.fullmatch(r"0*[1-9]\d{0,3}(\.0+)?", str(item)),
+            f"'channels' are whole numbers counted from 1, so '{item}' is not one.",
+        )
+    channels = [int(float(item)) for item in value]
+    require(
+        len(channels) == mics,
+        f"'channels' lists {len(channels)} but the layout has {mics} microphones; "
+        "give one for each, in the order of 'mics'.",
+    )
+    ((commonest, times),) = Counter(channels).most_common(1)
+    require(times == 1, f"'channels' gives channel {commonest} to more than one microphone.")
+    return tuple(channels)
 
 
 def _name_column(rows: list[Row]) -> list[str]:

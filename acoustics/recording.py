@@ -1,19 +1,19 @@
 """Recordings of any length and rate: an array, a multichannel file, or a file per microphone."""
 
 import logging
-import re
-import unicodedata
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from copy import copy
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import soxr
+from numpy.typing import ArrayLike
 
-from .audio import SAMPLE_RATE, as_channels, check_rate, is_audio, open_audio, read_frames
-from .errors import InputError, require
-from .files import natural_key
+from .audio import SAMPLE_RATE, channel_rows, check_rate, open_audio, read_frames
+from .errors import require
+from .folders import match_files
 from .layout import Layout
 
 BLOCK_SECONDS = 2
@@ -56,36 +56,49 @@ class _File:
                 yield block
 
 
-class _Mono(_File):
-    """A recorder's file stands for one node, even if it was saved as stereo."""
+class _Rows:
+    """Some channels of another source, each times a gain."""
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self.loudest = 0
-        if self.channels > 1:
-            energies = sum(block.var(1) for block in super().read(int(self.rate)))
-            # The first channel, unless it was left unplugged.
-            self.loudest = int(np.argmax(energies >= 0.1 * np.max(energies)))
-        self.channels = 1
+    def __init__(self, source: Source, rows: Sequence[int], gains: ArrayLike = 1.0) -> None:
+        self.source, self.rows = source, list(rows)
+        self.gains = np.asarray(gains, np.float32).reshape(-1, 1)
+        self.rate, self.frames, self.channels = source.rate, source.frames, len(rows)
 
     def read(self, size: int) -> Iterator[np.ndarray]:
-        return (block[self.loudest, None] for block in super().read(size))
+        return (self.gains * block[self.rows] for block in self.source.read(size))
+
+
+def _mono(file: _File) -> Source:
+    """A recorder's file stands for one node, even if it was saved as stereo."""
+    if file.channels == 1:
+        return file
+    energies = sum(block.var(1) for block in file.read(int(file.rate)))
+    # The first channel, unless it was left unplugged.
+    return _Rows(file, [int(np.argmax(energies >= 0.1 * np.max(energies)))])
 
 
 class Recording:
-    """Read in blocks, so that memory does not grow with its length."""
+    """A channel for each microphone. Read in blocks, so that memory does not grow with length."""
 
     def __init__(self, sources: Sequence[Source], files: Sequence[Path] = ()) -> None:
         for source in sources:
             check_rate(source.rate)
         self.sources, self.files = sources, files
         self.rate = sources[0].rate
-        self.seconds = max(source.frames / source.rate for source in sources)
-        self.channels = sum(source.channels for source in sources)
+        self.seconds = max(self.lengths)
+
+    @property
+    def channels(self) -> int:
+        return sum(source.channels for source in self.sources)
+
+    @property
+    def lengths(self) -> list[float]:
+        """The seconds after which each channel ends. `blocks` pads it from there to `seconds`."""
+        return [one.frames / one.rate for one in self.sources for _ in range(one.channels)]
 
     @classmethod
     def from_array(cls, audio: Any, rate: float, layout: Layout) -> "Recording":
-        return cls([_Array(as_channels(audio, len(layout.mics)), rate)])
+        return cls([_Array(layout.mic_signals(audio), rate)])
 
     @classmethod
     def open(cls, path: Path, layout: Layout, quiet: bool = False) -> "Recording":
@@ -94,14 +107,26 @@ class Recording:
             if not quiet:
                 pairs = (f"{layout.label(mic)} = {file.name}" for mic, file in enumerate(files))
                 log.info("Microphones: %s", ", ".join(pairs))
-            return cls([_Mono(file) for file in files], files)
+            return cls([_mono(_File(file)) for file in files], files)
         file = _File(path)
-        require(
-            file.channels == len(layout.mics),
-            f"{path} has {file.channels} channel{'s' * (file.channels > 1)} "
-            f"but the layout has {len(layout.mics)} microphones.",
-        )
-        return cls([file], [path])
+        rows = channel_rows(path, file.channels, len(layout.mics), layout.channels)
+        return cls([_Rows(file, rows) if layout.channels else file], [path])
+
+    def select(self, kept: Sequence[int] | np.ndarray, gains: ArrayLike = 1.0) -> "Recording":
+        """A view of the channels `kept` (from 0), as `Layout.subset` is of the microphones.
+
+        `gains` has one for each kept channel. `rate` and `seconds` stay the whole recording's.
+        """
+        origins = [(source, row) for source in self.sources for row in range(source.channels)]
+        channels = np.arange(self.channels)[np.asarray(kept)]
+        gain_of = dict(zip(channels, np.broadcast_to(gains, len(channels)), strict=True))
+        sources = []
+        for source, group in groupby(channels, key=lambda channel: origins[channel][0]):
+            run = list(group)
+            sources.append(_Rows(source, [origins[c][1] for c in run], [gain_of[c] for c in run]))
+        view = copy(self)
+        view.sources = sources
+        return view
 
     def blocks(self, size: int, skips: Sequence[int] | None = None) -> Iterator[np.ndarray]:
         """[mic, size] at 16 kHz; the last may be shorter. Channels that end early are padded.
@@ -156,56 +181,3 @@ def _resampled(source: Source) -> Iterator[np.ndarray]:
         offset = block.mean(1, keepdims=True) if offset is None else offset
         yield stream.resample_chunk(np.ascontiguousarray((block - offset).T)).T
     yield stream.resample_chunk(np.zeros((0, source.channels), np.float32), last=True).T
-
-
-def _words(name: str) -> list[str]:
-    """'Mic_02' and 'mic2' have the same words."""
-    words = re.findall(r"\d+|[^\W\d_]+", unicodedata.normalize("NFC", name).casefold())
-    return [word.lstrip("0") or "0" for word in words]
-
-
-def _named(name: str, files: list[Path]) -> list[Path]:
-    wanted = _words(name)
-    stems = {file: _words(file.stem) for file in files}
-    exact = [file for file, words in stems.items() if words == wanted]
-    return exact or [
-        file
-        for file, words in stems.items()
-        if any(words[start : start + len(wanted)] == wanted for start in range(len(words)))
-    ]
-
-
-def match_files(folder: Path, layout: Layout) -> list[Path]:
-    """A file for each microphone: by name, or else in natural order."""
-    files = sorted(filter(is_audio, folder.iterdir()), key=lambda file: natural_key(file.name))
-    count = len(layout.mics)
-    matches = [_named(name, files) for name in layout.names]
-    unique = [found[0] for found in matches if len(found) == 1]
-    if len(set(unique)) == count:
-        return unique
-    # Stray audio, such as a mixdown, is named unlike the numbered series.
-    series = defaultdict(list)
-    for file in files:
-        series[re.sub(r"\d+", "#", file.stem.casefold())].append(file)
-    whole = [group for group in series.values() if len(group) == count]
-    files = whole[0] if len(whole) == 1 else files
-    if len(files) == count > 3 and sorted(map(len, series.values())) == [1, count - 1]:
-        raise InputError(
-            f"{folder} has {count - 1} numbered files and {min(series.values(), key=len)[0].name} "
-            f"for {count} microphones; add the missing one, or number them all."
-        )
-    # Where some names do match, order must not contradict them.
-    placed = len(files) == count and all(
-        len(found) != 1 or found[0] == file or name.isdigit()
-        for name, found, file in zip(layout.names, matches, files, strict=False)
-    )
-    if placed:
-        return files
-    for name, found in zip(layout.names, matches, strict=True):
-        if len(found) != 1 and unique:
-            problem = "several files" if found else "no file"
-            raise InputError(f"{folder} has {problem} named after the microphone '{name}'.")
-    raise InputError(
-        f"{folder} has {len(files)} audio files but the layout has {count} microphones; "
-        "name each file after its microphone."
-    )

@@ -6,7 +6,8 @@ import soundfile
 import torch
 
 from soundfence.acoustics import InputError, Layout
-from soundfence.acoustics.recording import Recording, match_files
+from soundfence.acoustics.folders import match_files
+from soundfence.acoustics.recording import Recording
 from soundfence.acoustics.stft import istft, stft
 
 PAIR = Layout.from_dict({"mics": [[0, 0, 1], [1, 0, 1]]})
