@@ -1,0 +1,191 @@
+"""The channel check that both tasks share: of a whole recording, or step by step.
+
+Dead channels and copies are left out. Gain and polarity are evened out where the microphones are
+close enough to hear the same low frequencies; further apart, levels differ by nature.
+"""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..acoustics import InputError, Layout
+from . import channel_faults as signs
+from .channel_faults import COHERENT, INCOHERENT, STEP
+
+LOUD_STEPS, QUIET_STEPS = 48, 16  # that stand for a long recording
+# Live, in steps: what is remembered, what a verdict rests on, and how long silence must last.
+HISTORY, RECENT, SILENT_STEPS = 24, 5, 2
+GAIN_TOLERANCE_DB, MENDED_TOLERANCE_DB = 2.2, 0.5
+SILENT, DEAF = "no signal", "only noise, and not the sound that the others hear"
+
+
+@dataclass(frozen=True, eq=False)
+class Mending:
+    kept: np.ndarray  # the microphones to use
+    gains: np.ndarray  # [kept]; negative where a channel is inverted
+    notes: tuple[str, ...] = ()  # a sentence for each fault
+
+    def apply(self, audio: np.ndarray) -> np.ndarray:
+        """[mic, sample] -> [kept, sample]"""
+        return audio[self.kept] * self.gains[:, None] if self.notes else audio
+
+
+def check_channels(blocks: Iterable[np.ndarray], layout: Layout, fewest: int) -> Mending:
+    """One verdict on [mic, sample] blocks at 16 kHz. Refuses if under `fewest` can be used."""
+    faults = Faults(layout)
+    steps = _telling_steps(blocks, len(layout.mics))
+    if len(steps):
+        faults.update(signs.covariances(steps), recent=len(steps), silent_steps=len(steps))
+    faults.require(fewest)
+    return faults.mending()
+
+
+def _telling_steps(blocks: Iterable[np.ndarray], mics: int) -> np.ndarray:
+    """[step, mic, STEP]: the loudest and the quietest steps, and each channel's own loudest."""
+    steps: list[np.ndarray] = []
+    levels: list[np.ndarray] = []
+    rest = np.zeros((mics, 0), np.float32)
+
+    def thin_out() -> None:
+        levels.extend(np.log(step.var(1) + signs.TINY) for step in steps[len(levels) :])
+        order = np.argsort(np.sum(levels, axis=1))
+        chosen = sorted({*order[:QUIET_STEPS], *order[-LOUD_STEPS:], *np.argmax(levels, axis=0)})
+        steps[:], levels[:] = [steps[i].copy() for i in chosen], [levels[i] for i in chosen]
+
+    for block in blocks:
+        rest = np.concatenate([rest, block], axis=1) if rest.size else block
+        *whole, rest = np.split(rest, range(STEP, rest.shape[1] + 1, STEP), axis=1)
+        steps += whole
+        if len(steps) > 2 * (LOUD_STEPS + QUIET_STEPS) + mics:
+            thin_out()
+    if len(steps) > LOUD_STEPS + QUIET_STEPS:
+        thin_out()
+    return np.array(steps, np.float32)
+
+
+class Faults:
+    """What is known to be wrong with each channel. A finding stands until sound contradicts it."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout, self.spacing = layout, signs.Spacing.of(layout)
+        mics = len(layout.mics)
+        self.silent, self.deaf = np.zeros(mics, bool), np.zeros(mics, bool)
+        self.same = np.zeros((mics, mics), bool)
+        self.polarity, self.excess_db = np.ones(mics), np.zeros(mics)
+        self.heard = np.zeros(0, int)  # the steps that the last update compared neighbours in
+
+    @property
+    def usable(self) -> np.ndarray:
+        return ~(self.silent | self.deaf | self.same.any(1))
+
+    def update(self, covariance: np.ndarray, recent: int, silent_steps: int) -> None:
+        """covariance [step, band, mic, mic]. The last `recent` steps with sound count most."""
+        power = signs.powers(covariance)
+        if power[-silent_steps:].sum(1).max() <= signs.AUDIBLE:
+            return
+        self.silent = signs.silent(power[-silent_steps:])
+        coherence = signs.neighbour_coherence(covariance, self.spacing)
+        steady, deaf = signs.steady_and_deaf(power, abs(coherence.mean(0)).max(1) > COHERENT)
+        # A channel with no neighbour to compare it with is back as soon as its level moves.
+        alone = ~self.spacing.near[0, :, ~(self.silent | self.deaf)].any(0)
+        self.deaf = deaf | self.deaf & (steady | ~alone)
+
+        self.same = signs.copies(covariance, self.spacing, recent)
+        self.same &= ~(self.deaf | self.silent) & ~(self.deaf | self.silent)[:, None]
+
+        mics = np.flatnonzero(~(self.silent | deaf | self.same.any(1)))
+        if len(mics) > 1:
+            self._compare_neighbours(power[..., mics], coherence[:, mics][..., mics], mics, recent)
+
+    def _compare_neighbours(
+        self, power: np.ndarray, coherence: np.ndarray, mics: np.ndarray, recent: int
+    ) -> None:
+        agreeing = abs(coherence).max(2) > COHERENT
+        loudness = np.log10(power.sum(1) + signs.TINY).mean(1)
+        heard = (2 * agreeing.sum(1) >= len(mics)) & (loudness > loudness.max() - 2)
+        self.heard = np.flatnonzero(heard)[-recent:]
+        if len(self.heard) < 2:
+            return
+        usual = np.median(coherence[self.heard], axis=0)
+        best = abs(usual).max(1)
+        if 2 * (best > COHERENT).sum() < len(mics):
+            return
+        witnessed = self.spacing.near[0, mics][:, mics[best > COHERENT]].any(1)
+        self.deaf[mics[witnessed]] = best[witnessed] < INCOHERENT
+        live = ~self.deaf[mics]
+        polarity = signs.polarities(usual[live][:, live])
+        if polarity is not None:
+            self.polarity[mics[live]] = polarity
+            self._compare_levels(power[self.heard][..., live], mics[live])
+
+    def _compare_levels(self, power: np.ndarray, mics: np.ndarray) -> None:
+        """A gain shifts every cell alike, whereas the room lifts some and lowers others."""
+        offsets = np.sort(signs.level_offsets(power), axis=0)
+        if len(offsets) < 6:
+            return
+        low, middle, high = offsets[[len(offsets) // 4, len(offsets) // 2, -1 - len(offsets) // 4]]
+        # On a wide array, a talker a metre away is louder at its near end.
+        nearer = 20 * np.log10(1 + max(self.spacing.width - 0.15, 0))
+        known = self.excess_db[mics]
+        tolerance = np.where(known, MENDED_TOLERANCE_DB, GAIN_TOLERANCE_DB + nearer)
+        moved = (low > known + tolerance) | (high < known - tolerance)
+        found = np.where(abs(middle) > GAIN_TOLERANCE_DB / 2 + nearer, middle, 0)
+        self.excess_db[mics] = np.where(moved, found, known)
+
+    def _named(self, mics: np.ndarray, one: str, several: str) -> str:
+        """Such as 'Channels 1, 2 and 4 are'."""
+        *others, last = (self.layout.label(mic) for mic in np.flatnonzero(mics).tolist())
+        if others:
+            return f"Channels {', '.join(others)} and {last} {several}"
+        return f"Channel {last} {one}"
+
+    def _losses(self) -> list[str]:
+        """Why channels cannot be used."""
+        dead = {SILENT: self.silent, DEAF: self.deaf & ~self.silent}
+        losses = [
+            f"{self._named(mics, 'is dead: it holds', 'are dead: they hold')} {cause}"
+            for cause, mics in dead.items()
+            if mics.any()
+        ]
+        left = self.same.any(1)
+        while left.any():
+            group = self.same[left.argmax()] | (np.arange(left.size) == left.argmax())
+            losses.append(self._named(group, "", "are the same signal, duplicated"))
+            left &= ~group
+        return losses
+
+    def require(self, fewest: int) -> None:
+        count = self.usable.sum()
+        if count < min(fewest, self.usable.size):
+            causes = ". ".join(self._losses())
+            raise InputError(f"{causes}. That leaves {count} to use, and {fewest} are needed.")
+
+    def mending(self) -> Mending:
+        usable = self.usable
+        notes = [f"{loss}; left out." for loss in self._losses()]
+        if (inverted := usable & (self.polarity < 0)).any():
+            notes.append(f"{self._named(inverted, 'is', 'are')} inverted; turned back.")
+        for mic in np.flatnonzero(usable & (self.excess_db != 0)).tolist():
+            excess = self.excess_db[mic]
+            notes.append(
+                f"Channel {self.layout.label(mic)} is {abs(excess):.0f} dB "
+                f"{'louder' if excess > 0 else 'quieter'} than the others; evened out."
+            )
+        gains = (self.polarity * 10 ** (-self.excess_db / 20)).astype(np.float32)
+        return Mending(np.flatnonzero(usable), gains[usable], tuple(notes))
+
+
+class ChannelWatch:
+    """Follows faults that begin and end, from steps of STEP samples."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.faults = Faults(layout)
+        self.history: deque[np.ndarray] = deque(maxlen=HISTORY)
+
+    def hear(self, step: np.ndarray) -> Mending:
+        self.history.append(signs.covariances(step[None])[0])
+        if len(self.history) >= SILENT_STEPS:
+            self.faults.update(np.array(self.history), RECENT, SILENT_STEPS)
+        return self.faults.mending()
