@@ -1,6 +1,5 @@
-"""Audio arrays and single audio files. Audio is float32, [channel, sample]."""
+"""Audio arrays. Audio is float32, [channel, sample]."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,61 +8,14 @@ import numpy as np
 import soundfile
 import soxr
 
-from .errors import InputError, require
+from .errors import require
 from .files import replacing
 
 SAMPLE_RATE = 16000
 MIN_RATE, MAX_RATE = 4000, 384000
 MAX_MICS = 128
-SUFFIXES = {".wav", ".flac", ".ogg", ".opus", ".sph", ".aif", ".aiff", ".mp3", ".w64", ".caf"}
 FRAME = 320  # 20 ms
 SPEECH_RANGE_DB = 35.0
-
-
-def is_audio(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES and not path.name.startswith(".") and path.is_file()
-
-
-class _Sequential(soundfile.SoundFile):
-    """soundfile seeks after every read of a seekable file, which makes the MP3 decoder glitch."""
-
-    def seekable(self) -> bool:
-        return False
-
-
-def open_audio(path: Path) -> soundfile.SoundFile:
-    require(path.is_file(), f"There is no file {path}.")
-    try:
-        file = _Sequential(path)
-    except (soundfile.SoundFileError, TypeError):
-        raise InputError(f"{path} is not an audio file, or is damaged.") from None
-    if _is_cut_short(file):
-        file.close()
-        raise InputError(f"{path} is truncated: it ends before its header says it should.")
-    return file
-
-
-def _is_cut_short(file: soundfile.SoundFile) -> bool:
-    """libsndfile reads what is left of a cut file, and says so only in its log, if at all."""
-    if file.format == "NIST":
-        with open(file.name, "rb") as raw:
-            count = re.search(rb"sample_count -i (\d+)", raw.read(1024))
-        return bool(count and int(count[1]) > file.frames)
-    short = re.search(r"(?:data|SSND|riff) : (\d+) \(should be (\d+)\)", file.extra_info)
-    # Recorders that write to a pipe cannot know the length, and put a huge one in the header.
-    if short and int(short[2]) < int(short[1]) < 0x7FFF0000:
-        return True
-    signs = r"(?i)last page lacks|without an end-of-stream|does not match value from 'ds64'"
-    return bool(re.search(signs, file.extra_info))
-
-
-def read_frames(file: soundfile.SoundFile, frames: int) -> np.ndarray:
-    try:
-        audio = file.read(frames, dtype="float32", always_2d=True).T
-    except soundfile.SoundFileError:
-        raise InputError(f"{file.name} is truncated or damaged.") from None
-    require(np.isfinite(audio).all(), f"{file.name} has NaN or infinite samples.")
-    return audio
 
 
 def write_audio(path: Path, audio: np.ndarray, rate: int = SAMPLE_RATE) -> None:

@@ -74,7 +74,10 @@ def parse_yaml(text: str, source: object) -> Any:
 def read_yaml(path: Path) -> dict[str, Any]:
     too_large = path.is_file() and path.stat().st_size > MAX_YAML_BYTES
     require(not too_large, f"{path} is over the limit of 1 MB for a YAML file.")
-    content = parse_yaml(read_text(path), path)
+    # Text pasted from a page or a chat has no-break spaces, which YAML takes for letters.
+    spaces = r"(?m)(?:^|(?<=[:,-]))[ \xa0]+"
+    text = re.sub(spaces, lambda run: " " * len(run[0]), read_text(path))
+    content = parse_yaml(text, path)
     require(isinstance(content, dict), f"{path} must hold 'key: value' lines.")
     return content
 

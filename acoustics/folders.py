@@ -5,7 +5,8 @@ import unicodedata
 from collections import defaultdict
 from pathlib import Path
 
-from .audio import channel_rows, is_audio
+from .audio import channel_rows
+from .audio_file import is_audio, is_unread_format, unread_format
 from .errors import InputError, require
 from .files import natural_key
 from .layout import Layout
@@ -54,6 +55,8 @@ def match_files(folder: Path, layout: Layout) -> list[Path]:
     """A file for each microphone: by `channels`, by name, or else in natural order."""
     files = sorted(filter(is_audio, folder.iterdir()), key=lambda file: natural_key(file.name))
     count = len(layout.mics)
+    if len(files) < count and (unread := sorted(filter(is_unread_format, folder.iterdir()))):
+        raise unread_format(unread[0])
     matches = [_named(name, files) for name in layout.names]
     unique = [found[0] for found in matches if len(found) == 1]
     named = unique if len(set(unique)) == count else []

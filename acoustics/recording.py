@@ -11,8 +11,9 @@ import numpy as np
 import soxr
 from numpy.typing import ArrayLike
 
-from .audio import SAMPLE_RATE, channel_rows, check_rate, open_audio, read_frames
-from .errors import require
+from .audio import SAMPLE_RATE, channel_rows, check_rate
+from .audio_file import SURROUND_ORDERS, AudioFile
+from .errors import InputError
 from .folders import match_files
 from .layout import Layout
 
@@ -24,9 +25,12 @@ log = logging.getLogger(__name__)
 class Source(Protocol):
     """Some of a recording's channels, at one rate."""
 
-    rate: float
-    frames: int
-    channels: int
+    @property
+    def rate(self) -> float: ...
+    @property
+    def frames(self) -> int: ...
+    @property
+    def channels(self) -> int: ...
 
     def read(self, size: int) -> Iterator[np.ndarray]: ...
 
@@ -38,22 +42,6 @@ class _Array:
 
     def read(self, size: int) -> Iterator[np.ndarray]:
         return (self.audio[:, start : start + size] for start in range(0, self.frames, size))
-
-
-class _File:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        with open_audio(path) as file:
-            self.rate, self.frames, self.channels = file.samplerate, file.frames, file.channels
-
-    def read(self, size: int) -> Iterator[np.ndarray]:
-        with open_audio(self.path) as file:
-            for start in range(0, self.frames, size):
-                block = read_frames(file, size)
-                require(
-                    block.shape[1] == min(size, self.frames - start), f"{self.path} is truncated."
-                )
-                yield block
 
 
 class _Rows:
@@ -68,13 +56,23 @@ class _Rows:
         return (self.gains * block[self.rows] for block in self.source.read(size))
 
 
-def _mono(file: _File) -> Source:
+def _mono(file: AudioFile) -> Source:
     """A recorder's file stands for one node, even if it was saved as stereo."""
     if file.channels == 1:
         return file
     energies = sum(block.var(1) for block in file.read(int(file.rate)))
     # The first channel, unless it was left unplugged.
     return _Rows(file, [int(np.argmax(energies >= 0.1 * np.max(energies)))])
+
+
+def _unknown_order(file: AudioFile, mics: int) -> InputError:
+    kept, moved = list(range(1, file.channels + 1)), SURROUND_ORDERS[file.channels]
+    spare = f" Keep only the {mics} that are microphones." * (file.channels > mics)
+    return InputError(
+        f"Programs disagree on the order of {file.channels} channels in an Ogg file, so the "
+        f"layout must give it for {file.path}. Add 'channels: {moved}' if it was written by "
+        f"ffmpeg, oggenc or opusenc, or 'channels: {kept}' if by SoX or libsndfile.{spare}"
+    )
 
 
 class Recording:
@@ -107,8 +105,10 @@ class Recording:
             if not quiet:
                 pairs = (f"{layout.label(mic)} = {file.name}" for mic, file in enumerate(files))
                 log.info("Microphones: %s", ", ".join(pairs))
-            return cls([_mono(_File(file)) for file in files], files)
-        file = _File(path)
+            return cls([_mono(AudioFile.open(file)) for file in files], files)
+        file = AudioFile.open(path)
+        if file.surround and not layout.channels and file.channels >= len(layout.mics):
+            raise _unknown_order(file, len(layout.mics))
         rows = channel_rows(path, file.channels, len(layout.mics), layout.channels)
         return cls([_Rows(file, rows) if layout.channels else file], [path])
 

@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 
+import numpy as np
+
 from .errors import InputError, require
 from .files import read_text
+from .summary_rows import is_summary_label, summary_of_the_rest
 
 UNITS = {"m": 1.0, "cm": 0.01, "mm": 0.001}
 _AXIS = re.compile(r"(?:pos(?:ition)?[ _]?)?([xyz])(?:[ _]*[(\[]?(m|cm|mm)[)\]]?)?")
@@ -87,6 +90,20 @@ def _find_table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
     raise InputError(f"{path} needs a heading row with the columns x, y and, optionally, z.")
 
 
+def _refuse_labelled_summary(path: Path, rows: list[tuple[int, list[str]]]) -> None:
+    for line, cells in rows:
+        texts = (place for place, cell in enumerate(cells) if cell and not _is_number(cell))
+        if (place := next(texts, None)) is None or not is_summary_label(cells[place]):
+            continue
+        # In a later column whose values repeat, "average" is a remark.
+        column = [cell for _, row in rows for cell in row[place : place + 1] if cell]
+        is_remark = place > 0 and all(cells[:place]) and len(set(column)) < len(column)
+        require(
+            is_remark,
+            f"{path}, line {line} is a '{cells[place]}' row, not a position; delete that row.",
+        )
+
+
 def read_positions(path: Path) -> list[Row]:
     headings, rows = _find_table(path)
     axes = [(axis, place) for place, axis in enumerate(map(_AXIS.fullmatch, headings)) if axis]
@@ -94,6 +111,7 @@ def read_positions(path: Path) -> list[Row]:
     require(len({axis[1] for axis, _ in axes}) == len(axes), f"{path} has an axis twice.")
     if len(axes) == 3 and not any(any(cells[axes[2][1] :][:1]) for _, cells in rows):
         del axes[2]
+    _refuse_labelled_summary(path, rows)
     table = []
     for line, cells in rows:
         where = f"{path}, line {line}"
@@ -112,4 +130,10 @@ def read_positions(path: Path) -> list[Row]:
         }
         table.append(Row(position, fields))
     require(table, f"{path} has no rows under its headings.")
+    named = [any(row.fields.values()) for row in table]
+    if kind := summary_of_the_rest(np.array([row.position for row in table]), named):
+        raise InputError(
+            f"{path}, line {rows[-1][0]} is the {kind} of the rows above it; delete that row, "
+            "or give it a name if it is a real position."
+        )
     return table

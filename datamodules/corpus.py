@@ -11,9 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from ..acoustics import SAMPLE_RATE, InputError
-from ..acoustics.audio import is_audio, open_audio, read_frames, remove_silence, resample
+from ..acoustics.audio import remove_silence, resample
+from ..acoustics.audio_file import AudioFile, is_audio, is_unread_format, unread_format
 from ..acoustics.errors import require
 from ..acoustics.progress import track
+from .speakers import find_speakers
 
 EMBEDDED = Path(__file__).parent / "speech"
 SPLITS = ("train", "valid", "test")
@@ -27,7 +29,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Piece:
-    path: Path
+    file: AudioFile
     start: int
     frames: int
 
@@ -81,12 +83,11 @@ def open_corpus(folder: str | None, is_speech: bool = True) -> Corpus:
 @lru_cache(maxsize=CACHED_PIECES)
 def _load(piece: Piece, is_speech: bool) -> np.ndarray:
     try:
-        with open_audio(piece.path) as file:
-            file.seek(piece.start)
-            channels = read_frames(file, piece.frames)
-            signal = resample(channels[channels.var(1).argmax()], file.samplerate)
-    except (InputError, RuntimeError):
-        log.warning("Skipping a damaged part of %s.", piece.path)
+        blocks = piece.file.read(piece.frames, piece.start, piece.start + piece.frames)
+        channels = np.concatenate(list(blocks), axis=1)
+        signal = resample(channels[channels.var(1).argmax()], piece.file.rate)
+    except (InputError, OSError):
+        log.warning("Skipping a damaged part of %s.", piece.file.path)
         return np.zeros(0, np.float32)
     signal = remove_silence(signal) if is_speech else signal
     if len(signal) < SAMPLE_RATE // 50 or signal.var() < SILENT_POWER:
@@ -94,27 +95,33 @@ def _load(piece: Piece, is_speech: bool) -> np.ndarray:
     return (signal - signal.mean()) / signal.std()
 
 
-def _inspect(path: Path, notes: Counter[str]) -> list[Piece]:
-    """A file's pieces, or none if it is of no use. Reads as little of it as will tell."""
+def _inspect(path: Path, notes: Counter[str]) -> tuple[AudioFile, bytes] | None:
+    """A usable file and a fingerprint of its sound. Reads as little of it as will tell."""
+    if is_unread_format(path):
+        notes[f"in {path.suffix.lower()}, which is not read, skipped"] += 1
+        return None
     try:
-        with open_audio(path) as file:
-            rate, frames = file.samplerate, file.frames
-            if frames < MIN_SECONDS * rate:
-                notes["too short, skipped"] += 1
-                return []
-            blocks = (read_frames(file, 2048) for _ in range(frames // 2048))
-            if not any(block.var(1).max() > SILENT_POWER for block in blocks if block.size):
-                notes["silent, skipped"] += 1
-                return []
-            file.seek(frames - 1)
-            read_frames(file, 1)
-            if file.channels > 1 or rate != SAMPLE_RATE:
-                notes["converted to 16 kHz mono"] += 1
-    except (InputError, RuntimeError):
+        file = AudioFile.open(path, trust_flac=True)
+        if file.frames < MIN_SECONDS * file.rate:
+            notes["too short, skipped"] += 1
+            return None
+        sound = next((b for b in file.read(2048) if b.var(1).max() > SILENT_POWER), None)
+        if sound is None:
+            notes["silent, skipped"] += 1
+            return None
+        next(file.read(1, start=file.frames - 1))
+    except (InputError, OSError):
         notes["broken, skipped"] += 1
-        return []
-    count = -(-frames // (PIECE_SECONDS * rate))
-    return [Piece(path, place * (frames // count), frames // count) for place in range(count)]
+        return None
+    if file.channels > 1 or file.rate != SAMPLE_RATE:
+        notes["converted to 16 kHz mono"] += 1
+    return file, hashlib.sha256(sound.tobytes() + file.frames.to_bytes(8)).digest()
+
+
+def _pieces(file: AudioFile, at_least: int = 1) -> list[Piece]:
+    count = max(at_least, -(-file.frames // (PIECE_SECONDS * file.rate)))
+    frames = file.frames // count
+    return [Piece(file, place * frames, frames) for place in range(count)]
 
 
 def _audio_files(folder: Path) -> list[Path]:
@@ -122,10 +129,12 @@ def _audio_files(folder: Path) -> list[Path]:
     found = [*folder.rglob("*")]
     found += [path for link in found if link.is_symlink() for path in link.rglob("*")]
     files = {str(path).lower(): path for path in sorted(found) if is_audio(path)}
-    return [path for name, path in sorted(files.items()) if name.rpartition(".")[0] not in files]
+    once = [path for name, path in sorted(files.items()) if name.rpartition(".")[0] not in files]
+    return once + sorted(filter(is_unread_format, found))
 
 
-def _split_and_rest(parts: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
+def _split_and_rest(folder: Path, file: AudioFile) -> tuple[str, tuple[str, ...]]:
+    parts = file.path.relative_to(folder).parts
     for place, part in enumerate(parts[:-1]):
         for split, pattern in SPLIT_FOLDERS.items():
             if re.fullmatch(rf"({pattern})([-_].*)?", part, re.IGNORECASE):
@@ -133,42 +142,20 @@ def _split_and_rest(parts: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
     return "train", parts
 
 
-def _speakers(paths: list[tuple[str, ...]]) -> list[str] | None:
-    """The first folder level that tells files apart, or else the start of the file's name."""
-    paths = [tuple(p for p in parts if not re.fullmatch(r"(?i)dr[1-8]", p)) for parts in paths]
-    for level in range(max(map(len, paths)) - 1):
-        names = [parts[min(level, len(parts) - 1)].lower() for parts in paths]
-        if len({parts[level] for parts in paths if len(parts) > level + 1}) > 1:
-            return names
-    words = [re.findall(r"\d+|[^\W\d_]+", Path(parts[-1]).stem.lower()) for parts in paths]
-    for count in range(1, max(map(len, words)) + 1):
-        names = [" ".join(name[:count]) for name in words]
-        if len(set(names)) > 1:
-            return names if len(SPLITS) <= len(set(names)) < len(names) else None
-    return None
-
-
 def _index(folder: Path, is_speech: bool) -> dict[str, Speakers]:
     require(folder.is_dir(), f"There is no folder {folder}.")
     notes: Counter[str] = Counter()
-    files = {path: _inspect(path, notes) for path in track(_audio_files(folder), "Reading corpus")}
-    total, files = len(files), {path: pieces for path, pieces in files.items() if pieces}
-    require(files, f"{folder} has no usable audio files.")
+    paths = _audio_files(folder)
+    prints = dict(filter(None, (_inspect(path, notes) for path in track(paths, "Reading corpus"))))
+    if not prints and paths and is_unread_format(paths[-1]):
+        raise unread_format(paths[-1])
+    require(prints, f"{folder} has no usable audio files.")
+    files = list(prints) if is_speech else _without_copies(folder, prints, notes)
 
-    placed = [_split_and_rest(path.relative_to(folder).parts) for path in files]
-    speakers = _speakers([rest for _, rest in placed]) if is_speech else None
-    names = speakers or [path.relative_to(folder).as_posix() for path in files]
-    # A speaker who is in several splits goes wholly into the last of them.
-    home: dict[str, str] = {}
-    for name, (split, _) in zip(names, placed, strict=True):
-        home[name] = max(home.get(name, split), split, key=SPLITS.index)
-    splits: dict[str, Speakers] = {split: defaultdict(list) for split in SPLITS}
-    for name, pieces in zip(names, files.values(), strict=True):
-        splits[home[name]][name] += pieces
-    if not is_speech and len(files) < len(SPLITS):
-        parts = [piece for pieces in files.values() for piece in pieces] * len(SPLITS)
-        count = max(len(SPLITS), len(parts) // len(SPLITS))
-        splits = {"train": {str(n): [parts[n]] for n in range(count)}, "valid": {}, "test": {}}
+    if is_speech or len(files) >= len(SPLITS):
+        splits, unit = _split_by_name(folder, files, is_speech)
+    else:
+        splits, unit = _split_in_time(folder, files), "time"
     _fill_missing_splits(splits)
     require(
         all(splits.values()),
@@ -178,11 +165,56 @@ def _index(folder: Path, is_speech: bool) -> dict[str, Speakers]:
     if folder != EMBEDDED:
         counts = "; ".join(f"{count} {note}" for note, count in sorted(notes.items()))
         sizes = "/".join(str(len(found)) for found in splits.values())
-        unit = "speaker" if speakers else "file"
-        log.info(
-            "%s: %d files%s, split %s by %s.", folder, total, counts and f" ({counts})", sizes, unit
-        )
+        remarks = counts and f" ({counts})"
+        log.info("%s: %d files%s, split %s by %s.", folder, len(paths), remarks, sizes, unit)
     return splits
+
+
+def _without_copies(
+    folder: Path, prints: dict[AudioFile, bytes], notes: Counter[str]
+) -> list[AudioFile]:
+    """Of the files with the same sound, the one in the last split."""
+    by_split = sorted(prints, key=lambda file: SPLITS.index(_split_and_rest(folder, file)[0]))
+    kept = {prints[file]: file for file in by_split}
+    if len(kept) < len(prints):
+        notes["copied from another, skipped"] = len(prints) - len(kept)
+    return [file for file in prints if kept[prints[file]] is file]
+
+
+def _split_by_name(
+    folder: Path, files: list[AudioFile], is_speech: bool
+) -> tuple[dict[str, Speakers], str]:
+    """The splits, and what they keep apart."""
+    placed = [_split_and_rest(folder, file) for file in files]
+    if folder == EMBEDDED:
+        # Three voices are too few to hold one out, so each sentence stands for a speaker.
+        names, unit = [file.path.parent.name for file in files], "sentence"
+    elif is_speech and (speakers := find_speakers([rest for _, rest in placed])):
+        names, unit = speakers.names, f"speaker, taken to be {speakers.source}"
+    else:
+        names, unit = [file.path.relative_to(folder).as_posix() for file in files], "file"
+    # A speaker who is in several splits goes wholly into the last of them.
+    home: dict[str, str] = {}
+    for name, (split, _) in zip(names, placed, strict=True):
+        home[name] = max(home.get(name, split), split, key=SPLITS.index)
+    splits: dict[str, Speakers] = {split: defaultdict(list) for split in SPLITS}
+    for name, file in zip(names, files, strict=True):
+        splits[home[name]][name] += _pieces(file)
+    return splits, unit
+
+
+def _split_in_time(folder: Path, files: list[AudioFile]) -> dict[str, Speakers]:
+    """For one or two recordings of noise: each stretch of them stands for a file."""
+    pieces = [piece for file in files for piece in _pieces(file)]
+    if len(pieces) < len(SPLITS):
+        pieces = [piece for file in files for piece in _pieces(file, at_least=len(SPLITS))]
+    pieces = [piece for piece in pieces if piece.frames >= MIN_SECONDS * piece.file.rate]
+    require(
+        len(pieces) >= len(SPLITS),
+        f"{folder} has too little noise to keep training, validation and test apart; give three "
+        f"different files, or one of at least {len(SPLITS) * MIN_SECONDS} s.",
+    )
+    return {"train": {str(n): [piece] for n, piece in enumerate(pieces)}, "valid": {}, "test": {}}
 
 
 def _fill_missing_splits(splits: dict[str, Speakers]) -> None:

@@ -58,6 +58,7 @@ def test_an_ambiguous_table_is_refused(table, cause):
     "text",
     [
         "Mics:\n  a: [0.5, .5, 1.2]\n  no: [5.5, 75e-2, 1]\n  3: {x: 3, y: 4.5, z: 2}\n",
+        "mics:\n\xa0 a:\xa0[0.5,\xa00.5, 1.2]\n  no: [5.5, 0.75, 1]\n  3: [3, 4.5, 2]\n",
         "mics:\n- a: [0.5, 0.5, 1.2]\n- no: 5.5, 0.75, 1\n- 3: (3, 4.5, 02)\n",
     ],
 )

@@ -89,9 +89,88 @@ def test_with_no_training_split_the_test_speakers_stay_apart():
     assert speakers()["test"] == ["3", "4"]
 
 
-def test_one_noise_recording_is_enough():
+PEOPLE = ["ann", "bob", "cy", "di"]
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "day{take}/{name}/a.wav",
+        "2024-05-0{take}/{name}/a.wav",
+        "day{take}/wav/{name}/a.wav",
+        "day{take}/0{take}/{name}/a.wav",
+        "trip{take}/{name}/a.wav",
+        "day{take}/{name}_{take}.wav",
+        "{name}/session{take}/a.wav",
+        "{name}/wav/{take}.wav",
+        "{name}/{take}/a.wav",
+        "{name}/mic{take}/happy/a.wav",
+    ],
+)
+def test_the_speakers_are_found_above_or_below_the_occasions(pattern, caplog):
+    for name in PEOPLE:
+        for take in (1, 2, 3):
+            write("corpus/" + pattern.format(name=name, take=take))
+    with caplog.at_level(logging.INFO, "soundfence"):
+        assert sorted(name for names in speakers().values() for name in names) == PEOPLE
+    assert "by speaker, taken to be the f" in caplog.text and "ann, bob, cy…" in caplog.text
+
+
+def test_numbered_speakers_under_days_are_not_split():
+    for day in ("monday", "tuesday", "friday"):
+        for number in "123":
+            write(f"corpus/{day}/{number}/a.wav")
+    assert sorted(speakers().values()) == [["1"], ["2"], ["3"]]
+
+
+def test_where_either_level_may_be_the_speakers_neither_is_split():
+    for name in ("ann/oslo", "bob/oslo", "bob/rome", "cy/bern", "di/riga"):
+        write(f"corpus/{name}/a.wav")
+    groups = [
+        {piece.file.path.parts[1] for pieces in split.values() for piece in pieces}
+        for split in Corpus(Path("corpus"), True).splits.values()
+    ]
+    assert sorted(map(sorted, groups)) == [["ann", "bob"], ["cy"], ["di"]]
+    for name in ("cy/oslo", "di/oslo"):
+        write(f"corpus/{name}/a.wav")
+    with pytest.raises(InputError, match="may be the folders ann, bob, cy… or those inside"):
+        speakers()
+
+
+@pytest.mark.parametrize(("files", "seconds"), [(1, 3), (2, 1), (1, 30), (1, 70), (3, 1)])
+def test_no_noise_is_in_two_splits(files, seconds):
+    rng = np.random.default_rng(0)
+    for number in range(files):
+        write(f"noise/{number}.wav", rng.uniform(-0.3, 0.3, 8000 * seconds), 8000)
+    Path("noise/link.wav").symlink_to("0.wav")
+    write("noise/copy.flac", soundfile.read("noise/0.wav", dtype="int16")[0], 8000)
+    heard = []
+    for split in Corpus(Path("noise"), False).splits.values():
+        pieces = [piece for pieces in split.values() for piece in pieces]
+        blocks = [next(p.file.read(p.frames, p.start))[0] for p in pieces]
+        heard.append({b[n : n + 4].tobytes() for b in blocks for n in range(len(b) - 4)})
+    assert all(heard) and len(set.union(*heard)) == sum(map(len, heard))
+
+
+def test_too_little_noise_is_refused():
     write("noise/fan.wav")
-    assert Corpus(Path("noise"), False).clips(np.random.default_rng(0), "test", 1, 4000).any()
+    with pytest.raises(InputError, match="too little noise"):
+        Corpus(Path("noise"), False)
+
+
+def test_a_crashed_recorders_file_is_used_whole():
+    for name in "abc":
+        write(f"corpus/{name}.wav")
+        data = Path(f"corpus/{name}.wav").read_bytes()
+        Path(f"corpus/{name}.wav").write_bytes(data[:40] + bytes(4) + data[44:])
+    ((piece,),) = Corpus(Path("corpus"), True).splits["test"].values()
+    assert piece.frames == 8000
+
+
+def test_a_corpus_in_m4a_is_named_as_one():
+    Path("a.m4a").touch()
+    with pytest.raises(InputError, match="format that is not read"):
+        speakers(".")
 
 
 def test_too_little_speech_is_refused():
