@@ -10,7 +10,7 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from ..acoustics.errors import InputError, check_version, require
+from ..acoustics.errors import InputError, check_version, require, unknown
 from ..acoustics.files import replacing
 from ..networks import NETWORKS, Network
 
@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 FILE_NAME = "model.safetensors"
 WEIGHTS = Path(__file__).parent / "weights"
 TASK_NOUNS = {"localize": "localizer", "fence": "fence"}
+OTHER_VERSION = "open it with the version of soundfence that trained it"
 
 
 @dataclass
@@ -84,16 +85,60 @@ def _read(path: Path, changes: Mapping[str, Any]) -> Model:
     damaged = InputError(f"{path} is not a soundfence model file, or is damaged.")
     try:
         with safe_open(path, "pt") as file:
-            about = json.loads(file.metadata()["soundfence"])
+            metadata = file.metadata() or {}
+            require(
+                "soundfence" in metadata,
+                f"{path} is not a soundfence model file: it holds weights, but does not say "
+                "which network they are for.",
+            )
+            about = json.loads(metadata["soundfence"])
             weights = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
         check_version(path, about["format_version"], FORMAT_VERSION)
-        kind = NETWORKS[about["name"]]
-        network = kind(kind.Options(**{**about["options"], **changes}))
-    except (SafetensorError, KeyError, TypeError, json.JSONDecodeError):
+        network = _build(path, about["name"], about["options"], changes)
+        model = Model(about["name"], network, about["training"], about["layout"], path)
+    except SafetensorError:
+        raise _other_kind_of_file(path) or damaged from None
+    except (KeyError, TypeError, json.JSONDecodeError):
         raise damaged from None
     try:
         network.load_state_dict(weights)
     except RuntimeError:
         require(not changes, f"The weights in {path} do not fit the model options {dict(changes)}.")
-        raise damaged from None
-    return Model(about["name"], network, about["training"], about["layout"], path)
+        raise InputError(
+            f"The weights in {path} do not fit the network '{model.name}' as it is here; "
+            f"{OTHER_VERSION}, unless the file is damaged."
+        ) from None
+    return model
+
+
+def _build(path: Path, name: str, options: dict[str, Any], changes: Mapping[str, Any]) -> Network:
+    require(
+        name in NETWORKS,
+        f"{path} needs the network '{name}', which is not among {', '.join(NETWORKS)}; "
+        f"{OTHER_VERSION}.",
+    )
+    kind = NETWORKS[name]
+    known = [option.name for option in dataclasses.fields(kind.Options)]
+    for option in changes.keys() - known:
+        raise unknown(f"{name} option", option, known)
+    if missing := sorted(set(options) - set(known)):
+        raise InputError(
+            f"{path} needs a '{name}' with the option {', '.join(map(repr, missing))}, which this "
+            f"one lacks; {OTHER_VERSION}."
+        )
+    return kind(kind.Options(**{**options, **changes}))
+
+
+def _other_kind_of_file(path: Path) -> InputError | None:
+    """For the files that are found beside a model, and taken for one."""
+    if path.suffix.lower() in (".ckpt", ".pt", ".pth"):
+        return InputError(
+            f"{path} is a PyTorch checkpoint, not a model file; give the run's folder or its "
+            f"{FILE_NAME}. If its training was stopped, finish it with --resume."
+        )
+    if path.suffix.lower() == ".onnx":
+        return InputError(
+            f"{path} is an ONNX export, for use outside soundfence; give the run folder or the "
+            "model file that it was exported from."
+        )
+    return None
