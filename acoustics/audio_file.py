@@ -21,7 +21,7 @@ UNREAD_SUFFIXES |= {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".m
 CONVERT = "convert it to WAV, as with 'ffmpeg -i IN -vn OUT.wav'"
 
 FLAC_START = rb"fLaC[\0\x80]\0\0\x22"
-FLAC_HEADER = 42  # bytes, which end with 36 bits of length and 128 of checksum
+FLAC_HEADER, LENGTH_BITS, CHECKSUM_BITS = 42, 36, 128  # the header's bytes, and its last fields
 OGG_START = rb"OggS\0\x02"
 # Where each channel of a WAV file goes in surround order (Vorbis I, 4.3.9; RFC 7845, 5.1.1.2).
 # Four channels have the same order in both.
@@ -147,31 +147,39 @@ def _measured(path: Path, part: Part) -> tuple[Part, int, int]:
         if re.search(r"(?i)last page lacks|without an end-of-stream", file.extra_info):
             raise InputError(f"{path} is truncated: its end is missing; if it plays, {CONVERT}.")
         frames = file.frames if part.frames is None else part.frames
+        if file.format == "FLAC" and part.frames is None and not _has_frame(file, frames - 1):
+            raise truncated(path)
         return replace(part, frames=frames), file.samplerate, file.channels
 
 
 def _flac_parts(content: Bytes, start: int, trust: bool) -> Iterator[Part]:
-    if trust and any(content.at(start + FLAC_HEADER - 16, 16)):
+    if trust and all(_flac_length_and_checksum(content.at(start, FLAC_HEADER))):
         yield Part(start, content.size)
         return
     for first, stop in pairwise([*content.find(FLAC_START, start), content.size]):
         header = content.at(first, FLAC_HEADER)
-        stated = int.from_bytes(header[:-16]) % 2**36
-        no_length = (int.from_bytes(header) - (stated << 128)).to_bytes(FLAC_HEADER)
+        stated, _ = _flac_length_and_checksum(header)
+        no_length = (int.from_bytes(header) - (stated << CHECKSUM_BITS)).to_bytes(FLAC_HEADER)
         endless = Part(first + FLAC_HEADER, stop, no_length)
-        if stated and not _has_frame(content.path, endless, stated):
+        with endless.open(content.path) as file:
+            ends_as_stated = stated and not _has_frame(file, stated)
+        if ends_as_stated:
             yield Part(first, stop)
         else:
             yield replace(endless, frames=_count_frames(content.path, endless))
 
 
-def _has_frame(path: Path, part: Part, frame: int) -> bool:
-    with part.open(path) as file:
-        try:
-            file.seek(frame)
-            return len(file.read(1)) == 1
-        except soundfile.SoundFileError:
-            return False
+def _flac_length_and_checksum(header: bytes) -> tuple[int, int]:
+    """Both are 0 until the writer has finished."""
+    return divmod(int.from_bytes(header) % 2 ** (LENGTH_BITS + CHECKSUM_BITS), 2**CHECKSUM_BITS)
+
+
+def _has_frame(file: soundfile.SoundFile, frame: int) -> bool:
+    try:
+        file.seek(frame)
+        return len(file.read(1)) == 1
+    except soundfile.SoundFileError:
+        return False
 
 
 def _count_frames(path: Path, part: Part) -> int:

@@ -109,7 +109,6 @@ def _inspect(path: Path, notes: Counter[str]) -> tuple[AudioFile, bytes] | None:
         if sound is None:
             notes["silent, skipped"] += 1
             return None
-        next(file.read(1, start=file.frames - 1))
     except (InputError, OSError):
         notes["broken, skipped"] += 1
         return None

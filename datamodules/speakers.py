@@ -97,7 +97,7 @@ def _recurring(outer: list[str], inner: list[str]) -> set[str]:
 
 def _examples(names: Iterable[str]) -> str:
     distinct = sorted(set(names) - {""})
-    return ", ".join(distinct[:3]) + "…" * (len(distinct) > 3)
+    return ", ".join(distinct[:3]) + " and others" * (len(distinct) > 3)
 
 
 def _from_folders(names: list[str]) -> Naming:

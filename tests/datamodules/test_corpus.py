@@ -113,7 +113,9 @@ def test_the_speakers_are_found_above_or_below_the_occasions(pattern, caplog):
             write("corpus/" + pattern.format(name=name, take=take))
     with caplog.at_level(logging.INFO, "soundfence"):
         assert sorted(name for names in speakers().values() for name in names) == PEOPLE
-    assert "by speaker, taken to be the f" in caplog.text and "ann, bob, cy…" in caplog.text
+    assert (
+        "by speaker, taken to be the f" in caplog.text and "ann, bob, cy and others" in caplog.text
+    )
 
 
 def test_numbered_speakers_under_days_are_not_split():
@@ -133,7 +135,9 @@ def test_where_either_level_may_be_the_speakers_neither_is_split():
     assert sorted(map(sorted, groups)) == [["ann", "bob"], ["cy"], ["di"]]
     for name in ("cy/oslo", "di/oslo"):
         write(f"corpus/{name}/a.wav")
-    with pytest.raises(InputError, match="may be the folders ann, bob, cy… or those inside"):
+    with pytest.raises(
+        InputError, match="may be the folders ann, bob, cy and others or those inside"
+    ):
         speakers()
 
 
@@ -165,6 +169,16 @@ def test_a_crashed_recorders_file_is_used_whole():
         Path(f"corpus/{name}.wav").write_bytes(data[:40] + bytes(4) + data[44:])
     ((piece,),) = Corpus(Path("corpus"), True).splits["test"].values()
     assert piece.frames == 8000
+
+
+def test_a_flac_file_with_no_length_is_used_whole_and_a_cut_one_is_skipped():
+    for name in "abc":
+        write(f"corpus/{name}.flac")
+        data = Path(f"corpus/{name}.flac").read_bytes()
+        Path(f"corpus/{name}.flac").write_bytes(data[:22] + bytes(4) + data[26:])
+    Path("corpus/cut.flac").write_bytes(data[:-2000])
+    splits = Corpus(Path("corpus"), True).splits.values()
+    assert [piece.frames for split in splits for (piece,) in split.values()] == [8000] * 3
 
 
 def test_a_corpus_in_m4a_is_named_as_one():
