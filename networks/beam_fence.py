@@ -2,11 +2,11 @@
 
 Fixed beams that are aimed from the zone turn any array into the same nine signals, so the network
 never sees the geometry. It gives each bin nine complex weights, and the output is the weighted sum.
-Each zone is a row of the batch. Complex numbers are pairs of reals, so that it exports to ONNX.
+Each zone is made of sectors, each a row of the batch. Complex numbers are pairs of reals, so
+that it exports to ONNX.
 """
 
 import math
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -47,14 +47,15 @@ class BeamFenceOptions:
 class Design(NamedTuple):
     """What follows from the layout alone."""
 
-    # [batch, zone, bin, output, 2 × mic]: the signals' real and imaginary parts, then the beams'
+    # [batch, sector, bin, output, 2 × mic]: the signals' real and imaginary parts, then the beams'
     mixing: Tensor
-    bias: Tensor  # [batch × zone, 1, bin, 2 × bin_width]
+    bias: Tensor  # [batch × sector, 1, bin, 2 × bin_width]
+    shares: Tensor | None  # the array's
 
 
 class State(NamedTuple):
     level: Tensor  # [batch, 2]: a decaying sum of the power, and of the weights in that sum
-    memory: Tensor  # [block, 2, band × batch × zone, hidden]
+    memory: Tensor  # [block, 2, band × batch × sector, hidden]
 
 
 def analyse(audio: Tensor) -> Tensor:
@@ -122,7 +123,7 @@ class BeamFence(FenceNetwork):
         self.register_buffer("synthesis", torch.fft.irfft(bins) * hann(FRAME, bins, 0.5), False)
 
     def design(self, array: Array) -> Design:
-        centre, half = array.zones[..., None].unbind(-2)
+        centre, half = array.sectors[..., None].unbind(-2)
         inside, outside = 2 * half / 3, half + math.radians(20)
         behind = (outside + math.pi) / 2
         turns = [0 * half, inside, -inside, outside, -outside, behind, -behind, 0 * half + math.pi]
@@ -152,7 +153,7 @@ class BeamFence(FenceNetwork):
             sizes = [x.expand(overlap.shape[:-1]) for x in (height, half.log(), half.cos())]
             traits = [2 * centred.real, 2 * centred.imag, overlap, spread[..., 1:].log() / 2]
             bias = self.traits(torch.cat([*traits, torch.stack(sizes, -1)], dim=-1))
-        return Design(mixing, bias.flatten(0, 1)[:, None])
+        return Design(mixing, bias.flatten(0, 1)[:, None], array.shares)
 
     def initial_state(self, design: Design) -> State:
         rows = len(design.bias) * self.bands
@@ -164,7 +165,7 @@ class BeamFence(FenceNetwork):
     ) -> tuple[Tensor, Tensor, State]:
         """spectrum [batch, bin, 2 × mic, frame] -> weights, the signals that they weigh, and state.
 
-        Weights and signals are [batch, zone, bin, 2 × signal, frame].
+        Weights and signals are [batch, sector, bin, 2 × signal, frame].
         """
         with full_precision(spectrum):
             mixed = design.mixing @ spectrum[:, None]
@@ -203,32 +204,36 @@ class BeamFence(FenceNetwork):
     def _waveform(self, spectrum: Tensor, samples: int) -> Tensor:
         return overlap_add(self.synthesize(spectrum), samples)
 
-    def _run(self, batch: FenceInput) -> tuple[Tensor, Tensor, Callable[[Tensor], Tensor]]:
-        """The weights, the mixture's signals, and the way from other audio to its signals."""
+    def _run(self, batch: FenceInput) -> tuple[Tensor, Tensor, Design]:
+        """The weights, the mixture's signals, and the design that gave them."""
         design = self.design(batch.array)
         with full_precision(batch.mixture):
             spectrum = self._whole(batch.mixture)
         weights, signals, _ = self.filters(spectrum, design, self.initial_state(design))
-        return (
-            weights,
-            signals,
-            lambda audio: design.mixing[..., : 2 * SIGNALS, :] @ self._whole(audio),
-        )
+        return weights, signals, design
+
+    def _signals(self, audio: Tensor, design: Design) -> Tensor:
+        """[batch, zone or 1, mic, sample] -> each sector's signals of its own zone's audio."""
+        zones = audio.shape[1]
+        if design.shares is not None and 1 < zones < design.mixing.shape[1]:
+            owners = design.shares[..., zones:-1].abs().argmax(1)
+            audio = torch.cat([audio, audio.take_along_dim(owners[..., None, None], 1)], dim=1)
+        return design.mixing[..., : 2 * SIGNALS, :] @ self._whole(audio)
 
     def forward(self, batch: FenceInput) -> Separation:
-        weights, signals, signals_of = self._run(batch)
-        samples = batch.mixture.shape[-1]
-        return Separation(
-            self._waveform(weighted_sum(weights, signals), samples),
-            lambda audio: self._waveform(weighted_sum(weights, signals_of(audio)), samples),
-        )
+        weights, signals, design = self._run(batch)
+
+        def filtered(signals: Tensor) -> Tensor:
+            return self._waveform(zone_spectra(weights, signals, design), batch.mixture.shape[-1])
+
+        return Separation(filtered(signals), lambda audio: filtered(self._signals(audio, design)))
 
     def loss(self, batch: FenceExample) -> Tensor:
-        weights, signals, signals_of = self._run(batch)
+        weights, signals, design = self._run(batch)
         with full_precision(weights):
-            own = signals_of(batch.parts[:, :-1])
-            output, passed = weighted_sum(weights, signals), weighted_sum(weights, own)
-            target, mixture = (x[..., ::SIGNALS, :].transpose(2, 3) for x in (own, signals))
+            own = self._signals(batch.parts[:, :-1], design)
+            output, passed = (zone_spectra(weights, x, design) for x in (signals, own))
+            target, mixture = (_reference(x, output.shape[1]) for x in (own, signals))
             waveform = self._waveform(output, batch.mixture.shape[-1])
             whole = error_db(waveform - batch.targets, batch, floor_db=-40)
             # Distortion and leakage apart, frame by frame, as the poster's criteria count them.
@@ -255,7 +260,22 @@ def _sum_rows(x: Tensor) -> Tensor:
     return x.flatten(-2).sum(-1, keepdim=True) if x.shape[-1] == 1 else x.sum(-2)
 
 
-def weighted_sum(weights: Tensor, signals: Tensor) -> Tensor:
+def _reference(signals: Tensor, zones: int) -> Tensor:
+    """The first signal is the reference microphone: [batch, zone, 2, bin, frame]"""
+    return signals[:, :zones, :, ::SIGNALS].transpose(2, 3)
+
+
+def zone_spectra(weights: Tensor, signals: Tensor, design: Design) -> Tensor:
+    """[batch, sector, bin, 2 × signal, frame] twice -> [batch, zone, 2, bin, frame]"""
+    sectors = _weighted_sum(weights, signals)
+    if design.shares is None:
+        return sectors
+    shares = design.shares[..., None, None, None]
+    whole = shares[:, :, -1] * _reference(signals, shares.shape[1])
+    return whole + (shares[:, :, :-1] * sectors[:, None]).sum(2)
+
+
+def _weighted_sum(weights: Tensor, signals: Tensor) -> Tensor:
     """[..., bin, 2 × signal, frame] twice -> [..., 2, bin, frame]"""
     real, imag = signals.chunk(2, dim=-2)
     # With conjugated weights, the real part is a plain dot product.
@@ -277,7 +297,7 @@ def _running_level(power: Tensor, level: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _features(mixed: Tensor, level: Tensor) -> tuple[Tensor, Tensor]:
-    """[batch, zone, bin, FEATURES, frame]. None depends on the input's level or phase."""
+    """[batch, sector, bin, FEATURES, frame]. None depends on the input's level or phase."""
     real, imag, beam_real, beam_imag = mixed.split([SIGNALS, SIGNALS, BEAMS, BEAMS], dim=-2)
     powers = real * real + imag * imag
     reference, total = powers[..., :1, :], _sum_rows(powers).unsqueeze(-2)

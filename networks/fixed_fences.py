@@ -24,7 +24,7 @@ class Superdirective(FenceNetwork):
     """One fixed beam at each zone's centre."""
 
     def forward(self, batch: FenceInput) -> Separation:
-        mics, zones = batch.array
+        mics, zones = batch.array.mics, batch.array.zones
         weights = superdirective(diffuse_coherence(mics), steering(mics, zones[..., 0]), 0.01)
         weights = weights.permute(0, 3, 2, 1)[:, :, :, None]
 
