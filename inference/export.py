@@ -14,11 +14,15 @@ from ..acoustics.files import replacing
 from ..networks.beam_stream import STATE_NAMES
 from ..networks.beams import FRAME, HOP
 from .fence import Fence
+from .outputs import require_replaceable, writing_to
 
 FORMAT_VERSION = 1
+# How the metadata below begins. A model file's is a string within JSON, with its quotes escaped.
+MARK = b'{"format_version": %d, "zones": [' % FORMAT_VERSION
 
 
 def export_onnx(fence: Fence, path: Path, int8: bool = False) -> None:
+    require_replaceable(path, MARK, "export")
     hops = fence.hop_processor()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
@@ -40,7 +44,7 @@ def export_onnx(fence: Fence, path: Path, int8: bool = False) -> None:
         "delay": HOP,
     }
     program.model.metadata_props["soundfence"] = json.dumps(about)
-    with replacing(path) as partial:
+    with writing_to(path), replacing(path) as partial:
         program.save(partial, external_data=False)
         if int8:
             _quantize(partial)

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import logging
+import warnings
 from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
@@ -10,47 +11,68 @@ from typing import BinaryIO
 import numpy as np
 import soundfile
 
+from ..acoustics.audio import channel_rows
 from ..acoustics.errors import require, unknown
 from ..acoustics.files import protect_inputs, replacing
 from ..acoustics.progress import Meter
 from ..acoustics.recording import Recording
+from ..acoustics.zones import folded_name
 from ..networks.beams import HOP
 from .fence import Fence
+from .outputs import require_replaceable, writing_to
 
 ACTIVITY_STEPS = 1000
+MARK = "soundfence fence output"  # in each file's metadata, as the software that made it
 WAV_LIMIT = 2**32 // 4 - 1024  # float samples
 
 log = logging.getLogger(__name__)
 
 
 def fence_file(path: Path, fence: Fence, out: Path, picture: bool = True) -> list[Path]:
-    """A float WAV for each zone, and a picture of who was active when."""
+    """A float WAV for each zone, and a picture of who was active when. All are written, or none."""
     recording = Recording.open(path, fence.layout)
     require(recording.seconds, f"{path} holds no samples.")
-    files = [out / f"{name}.wav" for name in fence.names]
+    files = [out / f"{name}.wav" for name in fence.names] + [out / "activity.png"] * picture
     protect_inputs(files, [*recording.files, *fence.layout.files])
     require(not out.is_file(), f"{out} is a file; --out names a folder.")
     require(
         not (out.exists() and out.samefile(path)), "--out cannot be the recording's own folder."
     )
+    for file in files:
+        require_replaceable(file, MARK.encode(), "fence")
+    with ExitStack() as stack:
+        partials = [stack.enter_context(replacing(file)) for file in files]
+        energies = _write_zones(recording, fence, partials[: len(fence.names)])
+        if picture:
+            with writing_to(out):
+                _draw(fence.names, energies, recording.seconds, partials[-1])
+    return files
+
+
+def _write_zones(recording: Recording, fence: Fence, files: list[Path]) -> np.ndarray:
+    """Returns each zone's energy in even steps of time."""
     total = round(recording.seconds * recording.rate)
     step = max(int(recording.rate) // 50, total // ACTIVITY_STEPS)
     energies = np.zeros((len(files), total // step + 1))
     meter, done, peak = Meter("Fencing"), 0, 0.0
+    out = files[0].parent
     with ExitStack() as stack:
-        partials = [stack.enter_context(replacing(file)) for file in files]
         kind = "WAV" if total < WAV_LIMIT else "RF64"
-        writers = [
-            stack.enter_context(
-                soundfile.SoundFile(partial, "w+", int(recording.rate), 1, "FLOAT", format=kind)
-            )
-            for partial in partials
-        ]
+        with writing_to(out):
+            writers = [
+                stack.enter_context(
+                    soundfile.SoundFile(file, "w+", int(recording.rate), 1, "FLOAT", format=kind)
+                )
+                for file in files
+            ]
+        for writer in writers:
+            writer.software = MARK
         stack.callback(meter.close)
         for block in fence.separate_recording(recording):
             steps = (done + np.arange(block.shape[1])) // step
             for writer, signal, energy in zip(writers, block, energies, strict=True):
-                writer.write(signal)
+                with writing_to(out):
+                    writer.write(signal)
                 energy += np.bincount(steps, signal**2, len(energy))
             done, peak = done + block.shape[1], max(peak, np.abs(block).max(initial=0))
             meter.update(done / total)
@@ -59,14 +81,25 @@ def fence_file(path: Path, fence: Fence, out: Path, picture: bool = True) -> lis
                 "The zones are turned down by %.1f dB, so that none clips.",
                 20 * np.log10(peak / 0.99),
             )
-            for writer in writers:
-                _scale(writer, 0.99 / peak)
-    if picture:
-        from .pictures import activity, save_figure
+            with writing_to(out):
+                for writer in writers:
+                    _scale(writer, 0.99 / peak)
+    return energies
 
-        levels = dict(zip(fence.names, energies, strict=True))
-        files.append(save_figure(activity(levels, recording.seconds), out / "activity.png"))
-    return files
+
+def _draw(names: list[str], energies: np.ndarray, seconds: float, path: Path) -> None:
+    from matplotlib.font_manager import FontProperties, findfont, get_font
+
+    from .pictures import activity
+
+    letters = get_font(findfont(FontProperties())).get_charmap()
+    # The font would draw a row of empty boxes for a script that it lacks.
+    titles = [
+        name if all(ord(letter) in letters for letter in name) else f"zone #{number}"
+        for number, name in enumerate(names, 1)
+    ]
+    figure = activity(dict(zip(titles, energies, strict=True)), seconds)
+    figure.savefig(path, dpi=120, metadata={"Software": MARK})
 
 
 def _scale(file: soundfile.SoundFile, gain: float) -> None:
@@ -77,14 +110,19 @@ def _scale(file: soundfile.SoundFile, gain: float) -> None:
         file.write(gain * block)
 
 
-def fence_pipe(fence: Fence, zone: str | None, source: BinaryIO, sink: BinaryIO) -> None:
-    """Raw 16-bit little-endian PCM at 16 kHz: all the microphones in, one zone out."""
+def fence_pipe(
+    fence: Fence, zone: str | None, source: BinaryIO, sink: BinaryIO, channels: int | None = None
+) -> None:
+    """Raw 16-bit little-endian PCM at 16 kHz: `channels` of them in, one zone out."""
     require(zone or len(fence.names) == 1, f"Choose one of {', '.join(fence.names)} with --zone.")
-    zone = zone or fence.names[0]
-    if zone not in fence.names:
+    layout, wanted = fence.layout, folded_name(zone or fence.names[0])
+    chosen = tuple(one for one in layout.zones if folded_name(one.name) == wanted)
+    if not chosen:
         raise unknown("zone", zone, fence.names)
-    only = dataclasses.replace(fence.layout, zones=(fence.layout.zones[fence.names.index(zone)],))
-    stream, channels = Fence(fence.model, only).stream(), len(only.mics)
+    channels = channels or max(layout.channels, default=len(layout.mics))
+    channel_rows("Standard input", channels, len(layout.mics), layout.channels)
+    with warnings.catch_warnings(action="ignore"):  # the whole fence has given them
+        stream = Fence(fence.model, dataclasses.replace(layout, zones=chosen)).stream()
     for count in itertools.count():
         data = source.read(2 * channels * HOP)
         require(
@@ -92,7 +130,7 @@ def fence_pipe(fence: Fence, zone: str | None, source: BinaryIO, sink: BinaryIO)
             "Standard input is a WAV file; send raw PCM (arecord -t raw).",
         )
         samples = np.frombuffer(data, "<i2", len(data) // (2 * channels) * channels)
-        signal = stream.process(samples.reshape(-1, channels).T)[zone]
+        (signal,) = stream.process(samples.reshape(-1, channels).T).values()
         sink.write((32768 * signal).round().clip(-32768, 32767).astype("<i2").tobytes())
         sink.flush()
         if len(data) < 2 * channels * HOP:

@@ -1,10 +1,9 @@
-"""The channel check that both tasks share: of a whole recording, or step by step.
+"""The channel check that both tasks share.
 
 Dead channels and copies are left out. Gain and polarity are evened out where the microphones are
 close enough to hear the same low frequencies; further apart, levels differ by nature.
 """
 
-from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -15,9 +14,9 @@ from . import channel_faults as signs
 from .channel_faults import COHERENT, INCOHERENT, STEP
 
 LOUD_STEPS, QUIET_STEPS = 48, 16  # that stand for a long recording
-# Live, in steps: what is remembered, what a verdict rests on, and how long silence must last.
-HISTORY, RECENT, SILENT_STEPS = 24, 5, 2
-GAIN_TOLERANCE_DB, MENDED_TOLERANCE_DB = 2.2, 0.5
+GAIN_TOLERANCE_DB, MENDED_TOLERANCE_DB = 2.2, 0.3
+# Across a smaller array than this, in metres, a slight mismatch outweighs the sound's direction.
+SMALL_ARRAY, SMALL_ARRAY_TOLERANCE_DB = 0.034, 0.3
 SILENT, DEAF = "no signal", "only noise, and not the sound that the others hear"
 
 
@@ -29,7 +28,14 @@ class Mending:
 
     def apply(self, audio: np.ndarray) -> np.ndarray:
         """[mic, sample] -> [kept, sample]"""
-        return audio[self.kept] * self.gains[:, None] if self.notes else audio
+        if len(self.kept) == len(audio) and (self.gains == 1).all():
+            return audio
+        return audio[self.kept] * self.gains[:, None]
+
+    def is_like(self, other: "Mending", tolerance: float = 0.0) -> bool:
+        """Whether it keeps the same channels, with gains that differ by at most that share."""
+        same = np.array_equal(self.kept, other.kept)
+        return same and bool((abs(self.gains / other.gains - 1) <= tolerance).all())
 
 
 def check_channels(blocks: Iterable[np.ndarray], layout: Layout, fewest: int) -> Mending:
@@ -82,7 +88,7 @@ class Faults:
 
     def update(self, covariance: np.ndarray, recent: int, silent_steps: int) -> None:
         """covariance [step, band, mic, mic]. The last `recent` steps with sound count most."""
-        power = signs.powers(covariance)
+        power, self.heard = signs.powers(covariance), self.heard[:0]
         if power[-silent_steps:].sum(1).max() <= signs.AUDIBLE:
             return
         self.silent = signs.silent(power[-silent_steps:])
@@ -109,7 +115,7 @@ class Faults:
         if len(self.heard) < 2:
             return
         usual = np.median(coherence[self.heard], axis=0)
-        best = abs(usual).max(1)
+        best = np.median(abs(coherence[self.heard]), axis=0).max(1)
         if 2 * (best > COHERENT).sum() < len(mics):
             return
         witnessed = self.spacing.near[0, mics][:, mics[best > COHERENT]].any(1)
@@ -128,10 +134,12 @@ class Faults:
         low, middle, high = offsets[[len(offsets) // 4, len(offsets) // 2, -1 - len(offsets) // 4]]
         # On a wide array, a talker a metre away is louder at its near end.
         nearer = 20 * np.log10(1 + max(self.spacing.width - 0.15, 0))
+        small = self.spacing.width < SMALL_ARRAY
+        least = SMALL_ARRAY_TOLERANCE_DB if small else GAIN_TOLERANCE_DB + nearer
         known = self.excess_db[mics]
-        tolerance = np.where(known, MENDED_TOLERANCE_DB, GAIN_TOLERANCE_DB + nearer)
+        tolerance = np.where(known, MENDED_TOLERANCE_DB, least)
         moved = (low > known + tolerance) | (high < known - tolerance)
-        found = np.where(abs(middle) > GAIN_TOLERANCE_DB / 2 + nearer, middle, 0)
+        found = np.where(abs(middle) > least / 2, middle, 0)
         self.excess_db[mics] = np.where(moved, found, known)
 
     def _named(self, mics: np.ndarray, one: str, several: str) -> str:
@@ -167,7 +175,7 @@ class Faults:
         notes = [f"{loss}; left out." for loss in self._losses()]
         if (inverted := usable & (self.polarity < 0)).any():
             notes.append(f"{self._named(inverted, 'is', 'are')} inverted; turned back.")
-        for mic in np.flatnonzero(usable & (self.excess_db != 0)).tolist():
+        for mic in np.flatnonzero(usable & (abs(self.excess_db) > GAIN_TOLERANCE_DB)).tolist():
             excess = self.excess_db[mic]
             notes.append(
                 f"Channel {self.layout.label(mic)} is {abs(excess):.0f} dB "
@@ -175,17 +183,3 @@ class Faults:
             )
         gains = (self.polarity * 10 ** (-self.excess_db / 20)).astype(np.float32)
         return Mending(np.flatnonzero(usable), gains[usable], tuple(notes))
-
-
-class ChannelWatch:
-    """Follows faults that begin and end, from steps of STEP samples."""
-
-    def __init__(self, layout: Layout) -> None:
-        self.faults = Faults(layout)
-        self.history: deque[np.ndarray] = deque(maxlen=HISTORY)
-
-    def hear(self, step: np.ndarray) -> Mending:
-        self.history.append(signs.covariances(step[None])[0])
-        if len(self.history) >= SILENT_STEPS:
-            self.faults.update(np.array(self.history), RECENT, SILENT_STEPS)
-        return self.faults.mending()

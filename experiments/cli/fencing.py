@@ -22,11 +22,22 @@ def fence(
     zone: Annotated[
         str | None, Option(help="With -: the zone to write to standard output.")
     ] = None,
+    channels: Annotated[
+        int | None,
+        Option(
+            min=1,
+            max=1024,
+            help="With -: how many channels come in. Default: the highest that the layout uses.",
+        ),
+    ] = None,
     picture: Annotated[bool, Option(help="Draw who was active when.")] = True,
 ) -> None:
     """Keep the speech from each zone, and block the rest."""
     live = str(recording) == "-"
-    require(live or (out and not zone), "Give --out DIR for a file; --zone is for standard input.")
+    require(
+        live or (out and not zone and not channels),
+        "Give --out DIR for a file; --zone and --channels are for standard input.",
+    )
     require(
         not live or str(out or "-") == "-", "Live audio goes to standard output; leave out --out."
     )
@@ -36,7 +47,7 @@ def fence(
 
     loaded = Fence.load(model, array)
     if live:
-        fence_pipe(loaded, zone, sys.stdin.buffer, sys.stdout.buffer)
+        fence_pipe(loaded, zone, sys.stdin.buffer, sys.stdout.buffer, channels)
     elif out:
         print(*fence_file(recording, loaded, out, picture), sep="\n")
 
