@@ -39,16 +39,33 @@ class ConvTasNetOptions:
             raise unknown("model.preset", self.preset, PRESETS)
 
 
+class GlobalNorm(nn.GroupNorm):
+    """The paper's gLN: one mean and variance over all the channels and frames of a clip."""
+
+    def __init__(self, channels: int, eps: float = 1e-5) -> None:
+        super().__init__(1, channels, eps)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x) if x.device.type == "cpu" else self.by_reduction(x)
+
+    def by_reduction(self, x: Tensor) -> Tensor:
+        """CUDA's GroupNorm gives each clip one block of threads; a reduction uses the whole GPU."""
+        x = x.float()
+        variance, mean = torch.var_mean(x, dim=(1, 2, 3), correction=0, keepdim=True)
+        scale = self.weight[:, None, None] * (variance + self.eps).rsqrt()
+        return torch.addcmul(self.bias[:, None, None] - mean * scale, x, scale)
+
+
 def _block(sizes: Sizes, dilation: int) -> nn.Sequential:
     """Its output is the residual, then the skip connection."""
     hidden = sizes.hidden
     return nn.Sequential(
         nn.Conv2d(sizes.bottleneck, hidden, 1),
         nn.PReLU(),
-        nn.GroupNorm(1, hidden),
+        GlobalNorm(hidden),
         nn.Conv2d(hidden, hidden, (1, 3), 1, (0, dilation), (1, dilation), groups=hidden),
         nn.PReLU(),
-        nn.GroupNorm(1, hidden),
+        GlobalNorm(hidden),
         nn.Conv2d(hidden, 2 * sizes.bottleneck, 1),
     )
 
@@ -62,7 +79,7 @@ class ConvTasNet(FenceNetwork):
         self.encoder = nn.Linear(options.mics * sizes.length, sizes.filters, bias=False)
         self.decoder = nn.Linear(sizes.filters, sizes.length, bias=False)
         self.narrow = nn.Sequential(
-            nn.GroupNorm(1, sizes.filters, eps=1e-8), nn.Conv2d(sizes.filters, sizes.bottleneck, 1)
+            GlobalNorm(sizes.filters, eps=1e-8), nn.Conv2d(sizes.filters, sizes.bottleneck, 1)
         )
         self.blocks = nn.ModuleList(
             _block(sizes, 2**x) for _ in range(sizes.repeats) for x in range(sizes.blocks)

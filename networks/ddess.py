@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, interpolate, max_pool2d, one_hot, pad
+from torch.nn.functional import interpolate, max_pool2d, one_hot, pad
 
 from ..acoustics.errors import require
 from ..acoustics.stft import power_of, stft
@@ -72,4 +72,8 @@ class DDESS(FenceNetwork):
     def loss(self, batch: FenceExample) -> Tensor:
         energy, loudest = power_of(stft(batch.parts[:, :, 0])).max(1)
         audible = energy > energy.amax((1, 2), keepdim=True) * 10 ** (-LOSS_RANGE_DB / 10)
-        return cross_entropy(self.logits(batch.mixture), loudest.where(audible, -100))
+        # Written out, because CUDA's cross_entropy for images has no deterministic form.
+        log_chances = self.logits(batch.mixture).log_softmax(1)
+        truth = one_hot(loudest, log_chances.shape[1]).movedim(-1, 1)
+        surprise = -(log_chances * truth).sum(1)
+        return (surprise * audible).sum() / audible.sum().clamp(min=1)

@@ -5,8 +5,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from soundfence.acoustics.devices import has_fast_bf16
+from soundfence.acoustics.stft import power_of, stft
 from soundfence.inference.model_files import load_model
 from soundfence.networks import NETWORKS
+from soundfence.networks.conv_tasnet import GlobalNorm
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 needs_bf16 = pytest.mark.skipif(not has_fast_bf16("cpu"), reason="this CPU has no bf16")
@@ -49,9 +51,10 @@ class Precisions(TorchDispatchMode):
 
     def __init__(self):
         super().__init__()
-        self.exact, self.recurrent = set(), set()
+        self.exact, self.recurrent, self.operations = set(), set(), set()
 
     def __torch_dispatch__(self, operation, _, arguments=(), options=None):
+        self.operations.add(str(operation))
         kinds = {item.dtype for item in arguments if isinstance(item, torch.Tensor)}
         if any(word in str(operation) for word in ("fft", "linalg", "complex")):
             self.exact |= kinds
@@ -83,3 +86,29 @@ def test_bf16_gives_the_shipped_models_the_gradient_that_fp32_does(scene, device
         parts = torch.autograd.grad(loss, [*model.parameters()], materialize_grads=True)
         gradients.append(torch.cat([part.flatten() for part in parts]))
     assert torch.cosine_similarity(*gradients, dim=0) > 0.95
+
+
+def test_the_norm_for_gpus_is_torchs_group_norm():
+    torch.manual_seed(0)
+    norm, x = GlobalNorm(6), (3 + 2 * torch.randn(2, 6, 1, 50)).requires_grad_()
+    for weight in norm.parameters():
+        torch.nn.init.normal_(weight)
+    outputs = norm.by_reduction(x), torch.nn.functional.group_norm(x, 1, norm.weight, norm.bias)
+    torch.testing.assert_close(*outputs)
+    gradients = [torch.autograd.grad(y.sin().sum(), [x, *norm.parameters()]) for y in outputs]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+    with Precisions() as seen:
+        norm.to("meta")(x.to("meta"))
+    assert not any("group_norm" in name for name in seen.operations)
+
+
+def test_ddess_has_the_cross_entropy_without_the_kernel_that_cuda_cannot_repeat(render):
+    batch, model = render(*ARRAY), build("ddess", {"width": 4}, "cpu")
+    with Precisions() as seen:
+        loss = model.loss(batch)
+    assert not any("nll_loss" in name for name in seen.operations)
+    energy, loudest = power_of(stft(batch.parts[:, :, 0])).max(1)
+    targets = loudest.where(energy > 1e-4 * energy.max(), -100)
+    torch.testing.assert_close(
+        loss, torch.nn.functional.cross_entropy(model.logits(batch.mixture), targets)
+    )
