@@ -1,7 +1,7 @@
 """Real recordings with known talker positions, in place of simulated scenes."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -18,6 +18,7 @@ from ..acoustics.recording import Recording
 from ..acoustics.tables import Row, read_positions
 from ..inference.localizer import main_clips, scan
 from .corpus import SPLITS
+from .fingerprints import digest, files_fingerprint
 from .localize_scenes import LocalizeBatch
 from .localize_settings import LocalizeData
 from .settings import draw_count
@@ -33,6 +34,17 @@ class Entry:
     layout: Layout
     talker: tuple[float, ...]
     split: str | None
+    sound: str  # a fingerprint of the recording
+
+    @property
+    def place(self) -> str:
+        """A fingerprint of where the talker and the microphones stood, to the millimetre."""
+        points = [self.talker[:2], *sorted(self.layout.mics[:, :2].tolist())]
+        return digest(np.rint(1000 * np.array(points)).astype(int).tolist())
+
+    def is_among(self, seen: Collection[str]) -> bool:
+        """Another take at the same place counts, unless the manifest's author has set it apart."""
+        return self.sound in seen or (not self.split and self.place in seen)
 
 
 @dataclass
@@ -56,37 +68,70 @@ def _entry(manifest: Path, row: Row, layouts: dict[Path, Layout]) -> Entry:
     if file not in layouts:
         layouts[file] = Layout.from_file(file)
     path, layout = beside(manifest, name), layouts[file]
-    Recording.open(path, layout, quiet=True)
+    sound = files_fingerprint(Recording.open(path, layout, quiet=True).files)
     low, high = layout.search_box()
     inside = (low[:2] <= row.position[:2]).all() and (row.position[:2] <= high[:2]).all()
     require(inside, f"The talker of {name} at {row.position} is outside its layout's room.")
     split = row.fields.get("split", "").casefold()
     if split and split not in SPLIT_NAMES:
         raise unknown("split", split, SPLITS)
-    return Entry(path, layout, (*row.position, np.nan)[:3], SPLIT_NAMES.get(split))
+    return Entry(path, layout, (*row.position, np.nan)[:3], SPLIT_NAMES.get(split), sound)
 
 
-def read_manifest(manifest: Path, training: bool) -> dict[str, list[Entry]]:
-    """With no split column, evaluation scores all rows and training holds some positions out."""
-    layouts: dict[Path, Layout] = {}
-    entries = [_entry(manifest, row, layouts) for row in read_positions(manifest)]
-    splits = {split: [entry for entry in entries if entry.split == split] for split in SPLITS}
-    if any(splits.values()):
-        require(all(entry.split for entry in entries), f"Give every row of {manifest} a split.")
-    else:
-        splits["train" if training else "test"] = entries
-    for split in ("test", "valid"):
-        if training and not splits[split]:
-            talkers = {entry.talker[:2] for entry in splits["train"]}
-            require(len(talkers) > 1, f"{manifest} has too few talker positions to hold some out.")
-            places = sorted(talkers, key=lambda place: zlib.crc32(repr(place).encode()))
-            held = set(places[: max(1, round(HELD_OUT * len(places)))])
-            splits[split] = [entry for entry in splits["train"] if entry.talker[:2] in held]
-            splits["train"] = [entry for entry in splits["train"] if entry.talker[:2] not in held]
-    splits["test"] = splits["test"] or splits["valid"]
-    require(splits["test"], f"{manifest} has no valid or test rows to score.")
-    require(splits["train"] or not training, f"{manifest} has no train rows.")
-    return splits
+def _hold_out(entries: list[Entry], seen: Collection[str]) -> tuple[list[Entry], list[Entry]]:
+    """The rows that stay, and those at a share of the talker's positions, new ones first."""
+    known = {entry.talker[:2] for entry in entries if entry.is_among(seen)}
+    places = sorted(
+        {entry.talker[:2] for entry in entries},
+        key=lambda place: (place in known, zlib.crc32(repr(place).encode())),
+    )
+    held = set(places[: max(1, round(HELD_OUT * len(places)))])
+    staying = [entry for entry in entries if entry.talker[:2] not in held]
+    return staying, [entry for entry in entries if entry.talker[:2] in held]
+
+
+class Manifest:
+    def __init__(self, file: Path) -> None:
+        layouts: dict[Path, Layout] = {}
+        self.file = file
+        self.entries = [_entry(file, row, layouts) for row in read_positions(file)]
+        named = [entry.split is not None for entry in self.entries]
+        require(all(named) or not any(named), f"Give every row of {file} a split.")
+
+    @property
+    def fingerprint(self) -> str:
+        return digest([(entry.sound, entry.place, entry.split) for entry in self.entries])
+
+    def splits(self, training: bool, seen: Collection[str] = ()) -> dict[str, list[Entry]]:
+        """With no split column, training holds some positions out, and evaluation takes all rows.
+
+        Rows that a model has `seen` are never among the test rows.
+        """
+        splits = {split: [e for e in self.entries if e.split == split] for split in SPLITS}
+        if not any(splits.values()):
+            splits["train" if training else "test"] = self.entries
+        for split in ("test", "valid"):
+            if training and not splits[split]:
+                splits["train"], splits[split] = _hold_out(splits["train"], seen)
+                require(
+                    splits["train"], f"{self.file} has too few talker positions to hold some out."
+                )
+        require(splits["train"] or not training, f"{self.file} has no train rows.")
+        candidates = splits["test"] or splits["valid"]
+        require(candidates, f"{self.file} has no valid or test rows to score.")
+        splits["test"] = [entry for entry in candidates if not entry.is_among(seen)]
+        require(
+            splits["test"],
+            f"No row of {self.file} is left to score: the model has learnt from each recording, or "
+            "from its position. A split column can set new takes apart as test rows.",
+        )
+        return splits
+
+    def marks(self, seen: Collection[str] = ()) -> set[str]:
+        """What a model has seen once it is trained on this. Validation rows choose its settings."""
+        splits = self.splits(True, seen)
+        rows = [*splits["train"], *splits["valid"]]
+        return {*seen, *(row.sound for row in rows), *(row.place for row in rows)}
 
 
 @lru_cache(maxsize=128)

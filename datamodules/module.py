@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -12,12 +12,17 @@ import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
+from ..acoustics.devices import memory_bytes
+from ..acoustics.errors import require
 from ..simulators import SimulatorConfig
 from .corpus import SPLITS
 from .fence_scenes import FenceScenes
 from .localize_scenes import LocalizeScenes
-from .manifest import RecordedScenes, read_manifest
+from .manifest import Manifest, RecordedScenes
 from .scenes import Scenes
+from .workers import default_workers, leave_signals_to_parent
+
+BYTES_PER_SAMPLE = 16  # at the least: four fp32 copies of the audio exist while it is rendered
 
 
 @lru_cache(maxsize=2)
@@ -49,9 +54,13 @@ class TrainingBatches:
 
 
 class SceneDataModule(LightningDataModule):
-    """A rendered batch is a list of groups, each with scenes of one shape."""
+    """A rendered batch is a list of groups, each with scenes of one shape.
+
+    `seen` marks the recordings that the model has learnt from, which are kept out of its test.
+    """
 
     Scenes: ClassVar[type[Scenes]]
+    manifest: Manifest | None = None
 
     def __init__(
         self,
@@ -59,9 +68,10 @@ class SceneDataModule(LightningDataModule):
         simulator: SimulatorConfig | None = None,
         seed: int = 0,
         training: bool = True,
+        seen: Collection[str] = (),
     ) -> None:
         super().__init__()
-        self.config, self.seed = config, seed
+        self.config, self.seed, self.seen = config, seed, seen
         self.scenes = self.datasets(simulator or SimulatorConfig(), training)
 
     def datasets(self, simulator: SimulatorConfig, training: bool) -> dict[str, Any]:
@@ -91,8 +101,16 @@ class SceneDataModule(LightningDataModule):
             self.scenes[split],
             batch_sampler=batches,
             collate_fn=partial(Described, split),
-            num_workers=self.config.workers,
+            num_workers=self.workers(),
+            worker_init_fn=leave_signals_to_parent,
         )
+
+    def workers(self) -> int:
+        if self.config.workers is not None:
+            return self.config.workers
+        if self.trainer:
+            return default_workers(self.trainer.strategy.root_device, self.trainer.num_devices)
+        return default_workers(torch.device("cuda" if torch.cuda.is_available() else "cpu"), 1)
 
     def transfer_batch_to_device(
         self, batch: "Described", device: torch.device, dataloader_idx: int
@@ -101,10 +119,23 @@ class SceneDataModule(LightningDataModule):
 
     @torch.no_grad()
     def render(self, split: str, scenes: Sequence[Any], device: torch.device) -> list[Any]:
+        if device.type == "cpu":
+            _check_memory(scenes)
         groups = defaultdict(list)
         for scene in scenes:
             groups[scene.shape].append(scene)
         return [self.scenes[split].render(group, device) for group in groups.values()]
+
+
+def _check_memory(scenes: Sequence[Any]) -> None:
+    """Linux grants what it does not have, and then kills the process without a word."""
+    samples = sum(scene.shape[0] * scene.shape[1] for scene in scenes)
+    needed, present = BYTES_PER_SAMPLE * samples, memory_bytes()
+    require(
+        needed <= present,
+        f"A batch needs over {needed / 1e9:.0f} GB of memory, and there are {present / 1e9:.0f}; "
+        "lower data.seconds, data.nodes or the batch size.",
+    )
 
 
 class Described:
@@ -120,7 +151,8 @@ class LocalizationDataModule(SceneDataModule):
     def datasets(self, simulator: SimulatorConfig, training: bool) -> dict[str, Any]:
         if not self.config.manifest:
             return super().datasets(simulator, training)
-        splits = read_manifest(Path(self.config.manifest), training)
+        self.manifest = Manifest(Path(self.config.manifest))
+        splits = self.manifest.splits(training, self.seen)
         return {
             split: RecordedScenes(self.config, splits[split], self.seed, split) for split in SPLITS
         }

@@ -1,7 +1,6 @@
 """The data settings that both tasks share."""
 
 import dataclasses
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +11,7 @@ from ..acoustics.layout import MAX_ROOM_SIDE
 from ..simulators.rooms import MAX_T60, check_room, shortest_t60
 
 Span = Any  # a number, or [lowest, highest] to draw from
-MAX_SECONDS, MAX_SCENES = 300.0, 1_000_000
+MAX_SECONDS, MAX_SCENES, MAX_TRAIN_SCENES = 300.0, 1_000_000, 1_000_000_000
 
 
 def span(low: float, high: float) -> Any:
@@ -45,7 +44,7 @@ class DataConfig:
     # Training scenes share their variant and microphone count in runs, so that batches stack.
     group_size: int = 4
     eval_batch_size: int = 1
-    workers: int = 0
+    workers: int | None = None  # unset: none on a CPU, and up to 8 on a GPU
 
     room_side: Span = span(3.0, 6.0)
     room_height: Span = span(2.5, 3.5)
@@ -67,7 +66,7 @@ class DataConfig:
     def __post_init__(self) -> None:
         self.check("seconds", "train_seconds", within=(0.25, MAX_SECONDS), single=True)
         self.check("valid_scenes", "test_scenes", within=(1, MAX_SCENES))
-        self.check("train_scenes", within=(1, math.inf))
+        self.check("train_scenes", within=(1, MAX_TRAIN_SCENES))
         self.check("batch_size", "group_size", "eval_batch_size", within=(1, 4096))
         self.check("workers", within=(0, 256))
         self.check("room_side", "room_height", within=(1.0, MAX_ROOM_SIDE))

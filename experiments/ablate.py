@@ -2,26 +2,35 @@
 
 import dataclasses
 import itertools
+import json
+import logging
 import math
-import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import wandb
 
-from ..acoustics.errors import InputError, require
-from ..acoustics.files import columns_of, parse_yaml, write_csv, write_json
+from ..acoustics.errors import InputError, Stopped, require
+from ..acoustics.files import columns_of, parse_yaml, write_csv, write_json, write_text
+from ..datamodules.fingerprints import digest, files_fingerprint
 from ..datamodules.settings import ends
 from ..inference.model_files import Model
+from ..lightning_modules.supervision import on_stop_signals
 from ..lightning_modules.tracking import Tracker, tracking
 from ..networks import NETWORKS
 from .config import Config, as_overrides, load_config
-from .evaluate import Test, about, model_for, split_overrides
-from .processes import child_environment, soundfence_command
-from .runs import Run
+from .evaluate import Test, about, model_for, scoring_settings, split_overrides
+from .hardware import Launch, announce
+from .held_out import what_is_scored
+from .processes import run_child
+from .resuming import data_fingerprints
+from .runs import Run, read_json
 
 MAX_SETTINGS = 1000
+PROGRESS_FILE = "progress.json"
+
+log = logging.getLogger(__name__)
 
 
 def parse_vary(items: Sequence[str]) -> dict[str, list[Any]]:
@@ -62,7 +71,6 @@ class Ablation:
         models, used = {}, set()
         for name in self.models:
             if self.trains(name):
-                load_config(self.config_name, self.training_overrides(name, setting))
                 used |= set(changes)
                 continue
             options = vars(model_for(config, name, {}).network.options)
@@ -83,9 +91,7 @@ class Ablation:
         for name in filter(self.trains, self.models):
             folder = run.folder / "models" / f"{name}-{place + 1}"
             overrides = [*self.training_overrides(name, setting), f"wandb.group={run.folder.name}"]
-            command = soundfence_command("train", self.config_name, *overrides, "--out", folder)
-            failed = subprocess.run(command, env=child_environment(), stdout=2).returncode
-            require(not failed, f"Training {name} failed; see {folder}.")
+            _finish_training(folder, self.config_name, overrides)
             models[name] = model_for(config, str(folder), {})
         test = Test(config, {name: models[name] for name in self.models}, self.subsets or [None])
         test.scoring.tracker = tracker if place == 0 else Tracker()
@@ -97,7 +103,63 @@ class Ablation:
             if config.task == "localize":
                 low, high = (int(pick(row["nodes"] for row in rows)) for pick in (min, max))
             labels = {"model": name, "nodes": low if low == high else f"{low}-{high}", **shown}
-            yield labels, summary | {"about": about(models[name])}, rows
+            yield labels, summary | {"about": about(models[name]) | what_is_scored(test.data)}, rows
+
+    def request(self, settings: list[dict[str, Any]]) -> str:
+        """A digest of all that decides the results. Checks every setting on the way."""
+        parts: list[Any] = [list(self.models), self.subsets, self.train, settings]
+        for setting in settings:
+            config = self.test_config(setting)
+            models = self.ready_models(config, setting).values()
+            trained = [
+                load_config(self.config_name, self.training_overrides(name, setting))
+                for name in filter(self.trains, self.models)
+            ]
+            parts += [one.to_dict() for one in (config, *trained)]
+            parts += [vars(model.network.options) for model in models]
+            parts += [files_fingerprint([model.file]) for model in models if model.file]
+            parts.append(data_fingerprints(config))
+        return digest(parts)
+
+
+def _finish_training(folder: Path, config_name: str, overrides: Sequence[str]) -> None:
+    if (folder / "metrics.json").exists():
+        return
+    begun = (folder / "run.json").exists()
+    arguments = ["--resume", folder] if begun else [config_name, *overrides, "--out", folder]
+    require(not run_child("train", *arguments), f"Training failed; see {folder}.")
+
+
+@dataclasses.dataclass
+class Progress:
+    """The settings that are done. Its file exists until the ablation has finished."""
+
+    done: int = 0
+    results: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    scenes: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+
+
+def _open(out: Path | None, base: Config, request: str) -> tuple[Run, Progress]:
+    """The unfinished ablation in `out`, or else a new one."""
+    if out and (out / "run.json").exists():
+        run, file = Run.open(out), out / PROGRESS_FILE
+        if run.kind == "ablate" and (file.exists() or not run.metrics_file.exists()):
+            require(
+                run.inputs.get("request") == request,
+                f"{out} holds an ablation with other settings, models or data; "
+                "choose another --out.",
+            )
+            return run, Progress(**read_json(file)) if file.exists() else Progress()
+    run = Run.create(out, "ablate", "ablate", base.to_dict(), inputs={"request": request})
+    return run, Progress()
+
+
+def _save(run: Run, progress: Progress, about_run: dict[str, Any]) -> None:
+    # Not strict JSON, so that a missing figure comes back as NaN.
+    write_text(run.folder / PROGRESS_FILE, json.dumps(vars(progress)))
+    write_csv(run.folder / "ablation.csv", [table_row(result) for result in progress.results])
+    write_csv(run.folder / "scenes.csv", progress.scenes)
+    write_json(run.metrics_file, {**about_run, "rows": progress.results})
 
 
 def ablate(
@@ -122,25 +184,37 @@ def ablate(
     )
     settings = [dict(zip(varied, v, strict=True)) for v in itertools.product(*varied.values())]
     ablation = Ablation(config_name, models, overrides, counts, train)
-    for setting in settings:
-        ablation.ready_models(ablation.test_config(setting), setting)
-
-    run = Run.create(out, "ablate", "ablate", base.to_dict())
+    launch = Launch.find(ablation.test_config(settings[0]).trainer)
+    require(
+        not launch or launch.devices * launch.nodes == 1,
+        "ablate starts its own processes; run it once, with trainer.devices for its training.",
+    )
+    announce("Scoring", scoring_settings(base))
+    run, progress = _open(out, base, ablation.request(settings))
     base.wandb.group = base.wandb.group or run.folder.name
     keys = [key for key in varied if key != "data.nodes"]
-    results: list[dict[str, Any]] = []
-    scenes: list[dict[str, Any]] = []
-    with tracking(run.folder, run.id, run.kind, base.wandb, base.to_dict()) as tracker:
-        for place, setting in enumerate(settings):
-            for labels, summary, rows in ablation.results(setting, place, run, tracker):
-                scenes += [{"row": len(results), **row} for row in rows]
-                results.append(labels | summary)
-            # Written as it grows, so that a long ablation that stops keeps what it has.
-            write_csv(run.folder / "ablation.csv", [table_row(result) for result in results])
-            write_csv(run.folder / "scenes.csv", scenes)
-            about_run = {"task": base.task, "speech": base.data.speech_name, "varied": keys}
-            write_json(run.metrics_file, {**about_run, "rows": results})
-        _chart(tracker, base, results, keys)
+    about_run = {"task": base.task, "speech": base.data.speech_name, "varied": keys}
+    results, kept = progress.results, progress.done
+    logs = tracking(run.folder, run.id, run.kind, base.wandb, base.to_dict())
+    try:
+        with on_stop_signals(), run.held(), logs as tracker:
+            if kept:
+                log.info("Continuing after %d of %d settings.", kept, len(settings))
+                _save(run, progress, about_run)
+            for place in range(kept, len(settings)):
+                for labels, summary, rows in ablation.results(settings[place], place, run, tracker):
+                    progress.scenes += [{"row": len(results), **row} for row in rows]
+                    results.append(labels | summary)
+                progress.done += 1
+                _save(run, progress, about_run)
+                kept = progress.done
+            _chart(tracker, base, results, keys)
+    except Stopped:
+        models = ", and the training done so far" if train else ""
+        log.info("Stopped. Kept %d of %d settings%s. The same command with --out %s continues it.",
+                 kept, len(settings), models, run.folder)  # fmt: skip
+        raise
+    (run.folder / PROGRESS_FILE).unlink()
     return run, results
 
 

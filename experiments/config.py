@@ -4,10 +4,12 @@ import dataclasses
 import inspect
 import json
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote
 
 from lightning import Trainer
 from omegaconf import OmegaConf
@@ -17,7 +19,7 @@ from ..acoustics.errors import InputError, require, unknown
 from ..acoustics.files import beside, parse_yaml, read_yaml
 from ..datamodules.module import SceneDataModule
 from ..lightning_modules.optimizers import OptimConfig
-from ..lightning_modules.tracking import WandbConfig, flatten
+from ..lightning_modules.tracking import WandbConfig
 from ..networks import NETWORKS
 from ..simulators import SimulatorConfig
 from .tasks import TASKS, Task
@@ -56,8 +58,8 @@ class Config:
     def options(self) -> dict[str, Any]:
         return {key: value for key, value in self.model.items() if key != "name"}
 
-    def datamodule(self, training: bool = True) -> SceneDataModule:
-        return self.parts.DataModule(self.data, self.simulator, self.seed, training)
+    def datamodule(self, training: bool = True, seen: Collection[str] = ()) -> SceneDataModule:
+        return self.parts.DataModule(self.data, self.simulator, self.seed, training, seen)
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -125,13 +127,33 @@ def _read_layers(name: str, origin: Path, depth: int = 0) -> dict[str, Any]:
     return _merge(_read_layers(str(parent), path, depth + 1), tree) if parent else tree
 
 
-def _escaped(value: Any) -> Any:
-    """Text stays text: OmegaConf would fill in ${oc.env:SECRET}, and the config is then logged."""
+def _each_text(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
-        return {key: _escaped(item) for key, item in value.items()}
+        return {key: _each_text(item, change) for key, item in value.items()}
     if isinstance(value, list):
-        return [_escaped(item) for item in value]
-    return value.replace("${", r"\${") if isinstance(value, str) else value
+        return [_each_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def _masked(text: str) -> str:
+    """OmegaConf would fill in ${oc.env:SECRET}, and take ??? for a missing value.
+
+    Its own escapes differ between versions, so it never sees those signs; `unquote` restores them.
+    """
+    return re.sub(r"[%$?]", lambda sign: quote(sign[0]), text)
+
+
+def _check_numbers(value: Any, key: str) -> None:
+    if isinstance(value, dict):
+        for name, item in value.items():
+            _check_numbers(item, f"{key}.{name}" if key else name)
+    elif isinstance(value, list):
+        for item in value:
+            _check_numbers(item, key)
+    elif isinstance(value, float):
+        require(math.isfinite(value), f"{key} must be finite.")
+    elif isinstance(value, int):
+        require(abs(value) < 2**64, f"{key} is too large; a whole number must fit in 64 bits.")
 
 
 def _check_keys(values: Any, known: Sequence[str], prefix: str) -> None:
@@ -145,12 +167,13 @@ def typed(schema: type, values: Any, prefix: str = "") -> Any:
     """An instance of the dataclass, with every key, type and value checked."""
     _check_keys(values, [item.name for item in dataclasses.fields(schema)], prefix)
     try:
-        return OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), _escaped(values)))
+        merged = OmegaConf.merge(OmegaConf.structured(schema), _each_text(values, _masked))
     except OmegaConfBaseException as error:
         key = getattr(error, "full_key", None) or ""
-        raise InputError(f"{prefix}{key}: {str(error).splitlines()[0]}.") from None
+        raise InputError(f"{prefix}{key}: {unquote(str(error).splitlines()[0])}.") from None
     except TypeError:
         raise InputError(f"A value under '{prefix[:-1]}' is of the wrong kind.") from None
+    return schema(**_each_text(OmegaConf.to_container(merged), unquote))
 
 
 def model_options(name: str, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -184,8 +207,7 @@ def stated_values(name: str | Path, overrides: Sequence[str]) -> dict[str, Any]:
 
 def load_config(name: str | Path, overrides: Sequence[str] = ()) -> Config:
     tree = stated_values(name, overrides)
-    for key, value in flatten(tree, joint=".").items():
-        require(not isinstance(value, float) or math.isfinite(value), f"{key} must be finite.")
+    _check_numbers(tree, "")
     config = typed(Config, tree)
     if config.task not in TASKS:
         raise unknown("task", config.task, TASKS)

@@ -9,6 +9,7 @@ from ..inference import Fence
 from ..inference.fence_command import fence_file
 from .ablate import ablate
 from .config import load_config
+from .hardware import announce
 from .printing import print_results
 from .runs import new_folder
 from .simulate import simulate
@@ -19,6 +20,7 @@ CONFIG, NODES = "localize/demo", (10, 30)
 
 def demo(overrides: Sequence[str], out: Path | None) -> None:
     config = load_config(CONFIG, overrides)
+    announce("Running the demo", config.trainer)
     config.datamodule()
     folder = new_folder(out, "demo")
     trained = folder / config.model["name"]

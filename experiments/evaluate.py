@@ -11,7 +11,7 @@ import numpy as np
 
 from ..acoustics import Layout
 from ..acoustics.errors import require
-from ..acoustics.files import check_picture_name, write_csv, write_json
+from ..acoustics.files import check_picture_name, protect_inputs, write_csv, write_json
 from ..inference.fence import check_trained_layout
 from ..inference.model_files import Model, load_model
 from ..inference.pictures import save_figure
@@ -21,6 +21,8 @@ from ..lightning_modules.scoring import Scoring
 from ..lightning_modules.tracking import tracking
 from ..simulators.responses import check_backend
 from .config import Config, load_config, model_options, parse_overrides
+from .hardware import announce
+from .held_out import SEEN, seen_by, what_is_scored
 from .runs import Run
 from .trainers import HARDWARE_KEYS, build_trainer
 
@@ -57,24 +59,39 @@ def model_for(config: Config, name: str, changes: Mapping[str, Any]) -> Model:
 
 def about(model: Model) -> dict[str, Any]:
     told = getattr(model.network, "told", None)
-    described = {"model": model.name, "parameters": model.parameters, "training": model.training}
+    training = {key: value for key, value in model.training.items() if key != SEEN}
+    described = {"model": model.name, "parameters": model.parameters, "training": training}
     return described | ({"told": told} if told else {})
 
 
+def scoring_settings(config: Config) -> dict[str, Any]:
+    """The trainer's hardware, without its precision: scoring is always in fp32."""
+    return {key: config.trainer[key] for key in HARDWARE_KEYS if key in config.trainer}
+
+
 class Test:
-    """Some models on a config's test scenes. After `run`, the results are in `scoring`."""
+    """Some models on a config's test scenes. After `run`, the results are in `scoring`.
+
+    Of a manifest, the scenes are the rows that none of the models has learnt from.
+    """
 
     def __init__(
-        self, config: Config, models: Mapping[str, Model], nodes: Sequence[int | None] = (None,)
+        self,
+        config: Config,
+        models: Mapping[str, Model],
+        nodes: Sequence[int | None] = (None,),
+        announced: str = "",
     ) -> None:
         modules = {name: config.parts.Module(model.network) for name, model in models.items()}
         self.module = Comparison(modules, list(nodes))
         labels = [(name, count) for name in models for count in nodes]
         self.scoring = Scoring(config.parts.Metrics, config.parts.illustrate, labels)
-        self.data = config.datamodule(training=False)
-        hardware = {key: config.trainer[key] for key in HARDWARE_KEYS if key in config.trainer}
-        self.trainer = build_trainer(hardware, [self.scoring])
+        self.trainer = build_trainer(scoring_settings(config), [self.scoring])
         check_backend(config.simulator.backend, self.trainer.strategy.root_device)
+        if announced and self.trainer.is_global_zero:
+            announce(announced, scoring_settings(config), self.trainer.world_size)
+        seen = {mark for model in models.values() for mark in seen_by(model, config)}
+        self.data = config.datamodule(training=False, seen=seen)
 
     def run(self) -> Scoring:
         self.trainer.test(self.module, self.data, verbose=False)
@@ -95,9 +112,12 @@ def evaluate(
     config.model = {"name": model.name, **vars(model.network.options)}
     if plot:
         check_picture_name(plot)
+        require(not plot.is_dir(), f"--plot {plot} is a folder.")
+        protect_inputs([plot], [model.file, Path(config_name)])
         require(config.task == "fence", "--plot draws a fence; heat maps are in the run folder.")
         require(config.data.fixed_zones, "--plot needs a config with fixed zones.")
-    test = Test(config, {model.name: model})
+    test = Test(config, {model.name: model}, announced=f"Scoring {model.name}")
+    described = about(model) | what_is_scored(test.data)
     with ExitStack() as stack:
         run = None
         if test.trainer.is_global_zero:
@@ -120,10 +140,10 @@ def evaluate(
             picture = save_figure(figure, run.folder / "media" / "fence.png")
             scoring.tracker.media("media", [picture], 0)
         write_csv(run.folder / "scenes.csv", scoring.rows["test"][model.name, None])
-        write_json(run.metrics_file, {"task": config.task, **about(model), "test": summary})
+        write_json(run.metrics_file, {"task": config.task, **described, "test": summary})
     log.info("The run is in %s", run.folder)
     extras = {"world_size": test.trainer.world_size, "speech": config.data.speech_name}
-    return {**summary, **extras, **about(model)}
+    return {**summary, **extras, **described}
 
 
 def _lone_talker_gains(config: Config, model: Model) -> tuple[np.ndarray, np.ndarray]:

@@ -61,6 +61,9 @@ def print_results(rows: Sequence[dict[str, Any]], labels: Sequence[str], speech:
     for model, what in told.items():
         if what:
             print(f"{model} was told: {what}.")
+    for sentence in dict.fromkeys(row.get("about", row).get("scored") for row in rows):
+        if sentence:
+            print(sentence)
     for row in rows:
         unscored = {key[:-9]: n for key, n in row.items() if key.endswith("_unscored") and n}
         for key, count in unscored.items():

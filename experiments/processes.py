@@ -1,9 +1,13 @@
 """Running soundfence in a process of its own, so that a crash ends only that process."""
 
 import os
+import subprocess
 import sys
 
 import torch
+
+# Not for a child: a W&B service that stops with this process, and its place among srun's tasks.
+OWN = ("WANDB_SERVICE", "SLURM_PROCID", "SLURM_STEP_")
 
 
 def soundfence_command(*arguments: object) -> list[str]:
@@ -11,8 +15,17 @@ def soundfence_command(*arguments: object) -> list[str]:
 
 
 def child_environment(**extra: str) -> dict[str, str]:
-    """Without this process's W&B service, which stops when this process does."""
-    return {key: value for key, value in os.environ.items() if key != "WANDB_SERVICE"} | extra
+    return {key: value for key, value in os.environ.items() if not key.startswith(OWN)} | extra
+
+
+def run_child(*arguments: object) -> int:
+    """Its exit status. If this process is stopped meanwhile, the child first gets to save."""
+    child = subprocess.Popen(soundfence_command(*arguments), env=child_environment(), stdout=2)
+    try:
+        return child.wait()
+    finally:
+        child.terminate()
+        child.wait()
 
 
 def worker_environments(workers: int | None) -> list[dict[str, str]]:

@@ -1,7 +1,6 @@
 """`soundfence reproduce`: the figures that take a GPU, with both papers' networks at full size."""
 
 import logging
-import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from .benchmarks.models import TRAININGS, bench_training
 from .benchmarks.simulator import bench_backends, bench_scenes
 from .benchmarks.timing import best_device, machine
 from .config import load_config
+from .hardware import announce
 from .printing import METRICS, print_table
 from .published import E2ESL_CELLS, E2ESL_MAE, E2ESL_ROOMS, beside_table_iii
 from .runs import new_folder, read_json
@@ -34,7 +34,7 @@ SETTINGS = {
 }
 SHIPPED, FENCES = ("pair-map", "beam-fence"), ("ddess", "conv-tasnet")
 EXACT_DB, GPURIR_DB = -60, -40  # the errors that pass; gpuRIR interpolates another way
-MAX_MINUTES, MAX_WORKERS = 100_000, 8
+MAX_MINUTES = 100_000
 
 Rows = list[dict[str, Any]]
 Tables = Iterator[tuple[str, Rows, dict[str, Any]]]  # a title, its rows, and headline figures
@@ -53,7 +53,7 @@ def training_settings(network: str, seconds: int, overrides: Sequence[str]) -> l
 
 @dataclass(frozen=True)
 class Plan:
-    overrides: list[str]
+    overrides: Sequence[str]
     seconds: int
     folder: Path
     backend: str
@@ -140,6 +140,7 @@ PARTS: dict[str, tuple[Callable[[Plan], Tables], Sequence[str]]] = {
 
 
 def _earlier_figures(file: Path) -> dict[str, Any]:
+    require(file.suffix.lower() == ".json", f"--figures must end in .json, not '{file}'.")
     figures = read_json(file) if file.exists() else {"parts": {}}
     parts = figures.get("parts") if isinstance(figures, dict) else None
     ours = isinstance(parts, dict) and parts.keys() <= PARTS.keys()
@@ -168,11 +169,12 @@ def reproduce(
     require(0 < minutes <= MAX_MINUTES, f"--minutes must be above 0 and at most {MAX_MINUTES:,}.")
     names = [name for name in PARTS if name in only or not only]
     on_gpu = best_device().type == "cuda"
-    workers = min(MAX_WORKERS, (os.cpu_count() or 1) // 2) if on_gpu else 0
-    given, seconds = [f"data.workers={workers}", *overrides], max(1, round(60 * minutes))
+    seconds = max(1, round(60 * minutes))
+    hardware_keys = [item for item in overrides if item.startswith("trainer.")]
+    announce("Measuring and training", load_config(TRAININGS["e2esl"], hardware_keys).trainer)
     # A mistake must show now, not after the first networks have been trained.
     for network in dict.fromkeys(network for name in names for network in PARTS[name][1]):
-        settings = training_settings(network, seconds, given)
+        settings = training_settings(network, seconds, overrides)
         config = load_config(TRAININGS[network], [f"model.name={network}", *settings])
         check_backend(config.simulator.backend, best_device())
         config.datamodule()
@@ -181,7 +183,7 @@ def reproduce(
         file.parent.mkdir(parents=True, exist_ok=True)
     folder = new_folder(out, "reproduce")
     backend = chosen_backend(config.simulator.backend, best_device())
-    plan = Plan(given, seconds, folder, backend, _checked_backends(backend, "speed" in names))
+    plan = Plan(overrides, seconds, folder, backend, _checked_backends(backend, "speed" in names))
     file = file or folder / "figures.json"
     speech = config.data.speech_name
     if speech == "synthetic":

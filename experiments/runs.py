@@ -4,23 +4,48 @@ import itertools
 import json
 import secrets
 import subprocess
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from ..acoustics.errors import InputError, check_version, require
 from ..acoustics.files import read_text, write_json, write_yaml
+from .leases import lease, take_unless_renewed
 
 FORMAT_VERSION = 1
 RUNS = Path("runs")
+LEASE = ".lease"
+
+
+def contents(folder: Path) -> list[str]:
+    """The names in a folder, without the scraps that a killed process leaves."""
+    return [path.name for path in folder.iterdir() if not path.name.startswith((LEASE, ".partial"))]
+
+
+def _config_name(kind: str) -> str:
+    return "sweep.yaml" if kind == "sweep" else "config.yaml"
+
+
+def _holds_only(folder: Path, name: str, config: Any) -> bool:
+    """Whether writing this config would lose nothing."""
+    if not folder.is_dir() or contents(folder) != [name]:
+        return False
+    try:
+        return yaml.safe_load(read_text(folder / name)) in (None, config)
+    except yaml.YAMLError:
+        return False
 
 
 def new_folder(out: Path | None, label: str) -> Path:
     """An empty folder: `out`, or a new one under runs/."""
     if out is not None:
-        used = out.exists() and (not out.is_dir() or any(out.iterdir()))
+        used = out.exists() and (not out.is_dir() or contents(out))
         require(not used, f"{out} already exists and is not empty; choose another --out.")
         out.mkdir(parents=True, exist_ok=True)
         return out
@@ -59,18 +84,32 @@ class Run:
     folder: Path
     kind: str  # train, evaluate, ablate or sweep
     id: str  # also its W&B run's
+    inputs: dict[str, Any] = field(default_factory=dict)  # what must not change if it continues
 
     @classmethod
     def create(
-        cls, out: Path | None, kind: str, label: str, config: Any, run_id: str | None = None
+        cls,
+        out: Path | None,
+        kind: str,
+        label: str,
+        config: Any,
+        run_id: str | None = None,
+        inputs: dict[str, Any] | None = None,
     ) -> "Run":
-        run = cls(new_folder(out, label), kind, run_id or secrets.token_hex(6))
-        try:
-            # Of two commands that found the folder empty, only one gets past this.
-            run.config_file.touch(exist_ok=False)
-        except FileExistsError:
-            raise InputError(f"{run.folder} is in use by another run.") from None
-        write_yaml(run.config_file, config)
+        """A new run. It may take over from one with the same config that was killed as it began."""
+        cut_short = out if out and _holds_only(out, _config_name(kind), config) else None
+        return cls.begin(cut_short or new_folder(out, label), kind, config, run_id, inputs)
+
+    @classmethod
+    def begin(
+        cls,
+        folder: Path,
+        kind: str,
+        config: Any,
+        run_id: str | None = None,
+        inputs: dict[str, Any] | None = None,
+    ) -> "Run":
+        run = cls(folder, kind, run_id or secrets.token_hex(6), inputs or {})
         about = {
             "format_version": FORMAT_VERSION,
             "kind": kind,
@@ -78,20 +117,37 @@ class Run:
             "created": datetime.now().astimezone().isoformat(timespec="seconds"),
             "soundfence": version("soundfence"),
             "commit": _commit(),
+            "inputs": run.inputs,
         }
-        write_json(run.folder / "run.json", about)
+        with run.held():
+            # Of two commands that found the folder empty, only one gets past this.
+            require(not (folder / "run.json").exists(), f"{folder} is in use by another run.")
+            write_yaml(run.config_file, config)
+            write_json(folder / "run.json", about)
         return run
 
     @classmethod
     def open(cls, folder: Path) -> "Run":
         require((folder / "run.json").is_file(), f"{folder} is not a run folder.")
         about = read_json(folder / "run.json")
+        whole = isinstance(about, dict) and about.keys() >= {"format_version", "kind", "id"}
+        require(whole, f"{folder / 'run.json'} is damaged.")
         check_version(folder, about["format_version"], FORMAT_VERSION)
-        return cls(folder, about["kind"], about["id"])
+        return cls(folder, about["kind"], about["id"], about.get("inputs", {}))
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps other processes from working in the folder."""
+        one = lease(self.folder / LEASE)
+        require(take_unless_renewed(one), f"{self.folder} is still in use by another process.")
+        try:
+            yield
+        finally:
+            one.release()
 
     @property
     def config_file(self) -> Path:
-        return self.folder / ("sweep.yaml" if self.kind == "sweep" else "config.yaml")
+        return self.folder / _config_name(self.kind)
 
     @property
     def checkpoint(self) -> Path:

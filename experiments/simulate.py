@@ -11,6 +11,7 @@ from ..acoustics.files import write_csv, write_json, write_yaml
 from ..acoustics.progress import track
 from ..simulators.responses import check_backend
 from .config import Config
+from .hardware import announce
 from .runs import new_folder
 
 PEAK = 0.9
@@ -20,9 +21,11 @@ def simulate(config: Config, out: Path, count: int) -> None:
     require(
         not getattr(config.data, "manifest", None), "A manifest's recordings are not simulated."
     )
-    data = config.datamodule(training=False)
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    on_gpu = torch.cuda.is_available() and config.trainer["accelerator"] != "cpu"
+    device = torch.device("cuda" if on_gpu else "cpu")
     check_backend(config.simulator.backend, device)
+    announce("Simulating", {"accelerator": device.type})
+    data = config.datamodule(training=False)
     new_folder(out, "scenes")
     manifest = []
     for index in track(range(count), "Simulating"):

@@ -1,47 +1,34 @@
 """`soundfence train`."""
 
 import logging
-import os
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock, Timeout
 from lightning import Trainer
+from lightning.fabric.utilities.exceptions import MisconfigurationException
 
-from ..acoustics.errors import InputError, Stopped, require
+from ..acoustics.devices import device_name
+from ..acoustics.errors import Stopped, require
 from ..acoustics.files import write_csv, write_json, write_yaml
 from ..inference.model_files import FILE_NAME, Model, load_model
 from ..lightning_modules.scoring import Scoring
 from ..lightning_modules.supervision import Checkpoints, Monitor
-from ..lightning_modules.tracking import flatten, tracking
+from ..lightning_modules.tracking import tracking
 from ..networks import NETWORKS
 from ..simulators.responses import check_backend
-from .config import PATH_KEYS, Config, load_config, stated_values
+from .config import Config
 from .evaluate import about
+from .hardware import announce
+from .held_out import SEEN, seen_by
+from .resuming import check_data, checked_checkpoint, data_fingerprints, open_training
 from .runs import Run
-from .trainers import build_trainer, check_training_limits, limit_epochs
-
-# What may change when a run is resumed: how long it goes on, where it runs, and where files are.
-RESUMABLE = ("trainer.", "wandb.", "checkpoint_seconds", "test", "data.workers", "data.test_scenes")
+from .trainers import build_trainer, check_training_limits, limit_epochs, wrong_setting
 
 log = logging.getLogger(__name__)
-
-
-def resumed_config(folder: Path, name: str, overrides: Sequence[str]) -> Config:
-    """The run's own config, with the overrides. It must still be the same experiment."""
-    run = Run.open(folder)
-    require(run.kind == "train", f"{folder} is not a training run.")
-    before = flatten(load_config(run.config_file).to_dict(), joint=".")
-    for key, value in flatten(stated_values(name or run.config_file, overrides), joint=".").items():
-        moved = key.removeprefix("data.") in PATH_KEYS and value and before.get(key)
-        require(
-            value == before.get(key, value) or key.startswith(RESUMABLE) or moved,
-            f"{key} was {before.get(key)} in {folder}, and cannot change when it is resumed.",
-        )
-    return load_config(run.config_file, overrides)
 
 
 def _starting_model(config: Config, resuming: bool) -> Model:
@@ -66,18 +53,25 @@ def train(
     out: Path | None = None,
     resume: Path | None = None,
     run_id: str | None = None,
+    requeue: Callable[[Stopped], bool] | None = None,
 ) -> Run | None:
     """Trains, saves the model and scores it. Only the first rank gets the run back."""
     check_training_limits(config.trainer)
-    resumed = Run.open(resume) if resume else None
-    checkpoint = resumed.checkpoint if resumed and resumed.checkpoint.exists() else None
-    model = _starting_model(config, checkpoint is not None)
-    module, data = config.parts.Module(model.network, config.optim), config.datamodule()
+    resumed = open_training(resume) if resume else None
     scoring = Scoring(config.parts.Metrics, config.parts.illustrate)
     monitor, checkpoints = Monitor(), Checkpoints(config.checkpoint_seconds)
     trainer = build_trainer(config.trainer, [monitor, scoring, checkpoints])
     limit_epochs(trainer, config.trainer, config.data)
     check_backend(config.simulator.backend, trainer.strategy.root_device)
+    model = _starting_model(config, bool(resumed and _has_weights(resumed)))
+    if trainer.is_global_zero:
+        announce(f"Training {model.name}", config.trainer, trainer.world_size)
+    seen = set(resumed.inputs.get(SEEN, [])) if resumed else seen_by(model, config)
+    module, data = config.parts.Module(model.network, config.optim), config.datamodule(seen=seen)
+    checkpoint = None
+    if resumed:
+        check_data(resumed, config)
+        checkpoint = checked_checkpoint(resumed, module, trainer)
     # Tiny gradients become denormal numbers, which make a CPU many times slower.
     torch.set_flush_denormal(True)
 
@@ -85,54 +79,65 @@ def train(
         stack.callback(torch.set_flush_denormal, False)
         run = None
         if trainer.is_global_zero:
-            run = resumed or Run.create(out, "train", model.name, config.to_dict(), run_id)
-            try:
-                stack.enter_context(FileLock(run.folder / ".lock", blocking=False))
-            except Timeout:
-                raise InputError(
-                    f"{run.folder} is still being trained by another process."
-                ) from None
-            write_yaml(run.config_file, config.to_dict())
+            run = resumed or _new_run(config, out, resume, run_id, seen)
+            stack.enter_context(run.held())
             checkpoints.path = run.checkpoint
+            # A resumed run's new settings are stored only once they have been seen to work.
+            checkpoints.after_save = partial(write_yaml, run.config_file, config.to_dict())
             for leftover in run.checkpoint.parent.glob(".partial*"):
                 leftover.unlink()
-            logs = tracking(run.folder, run.id, "train", config.wandb, config.to_dict())
+            logs = tracking(run.folder, run.id, "train", config.wandb, config.to_dict(), requeue)
             monitor.tracker = scoring.tracker = stack.enter_context(logs)
-            log.info("Training %s (%s parameters) on %s speech, in %s", model.name,
+            log.info("%s parameters, on %s speech, in %s",
                      f"{model.parameters:,}", config.data.speech_name, run.folder)  # fmt: skip
         try:
             trainer.fit(module, data, ckpt_path=checkpoint, weights_only=True)
+            model.training = _budget(config, trainer, monitor)
+            model.training[SEEN] = sorted(data.manifest.marks(seen) if data.manifest else seen)
+            model.layout = config.data.fixed_layout() if "mics" in config.model else None
+            if run:
+                model.save(run.folder / FILE_NAME)
+            if scoring.scored_at != trainer.global_step:
+                trainer.validate(module, data, verbose=False)
+            if config.test:
+                trainer.test(module, data, verbose=False)
+        except MisconfigurationException as error:
+            raise wrong_setting(error) from None
         except Stopped:
             if run:
                 log.info(
                     "Saved at step %d. Continue with --resume %s", trainer.global_step, run.folder
                 )
             raise
-        model.training = _budget(config, trainer, monitor)
-        model.layout = config.data.fixed_layout() if "mics" in config.model else None
-        if run:
-            model.save(run.folder / FILE_NAME)
-        if scoring.scored_at != trainer.global_step:
-            trainer.validate(module, data, verbose=False)
-        if config.test:
-            trainer.test(module, data, verbose=False)
         if run:
             results = {split: scores["", None] for split, scores in scoring.summaries.items()}
             if rows := scoring.rows.get("test") or scoring.rows.get("valid"):
                 write_csv(run.folder / "scenes.csv", rows["", None])
+            write_yaml(run.config_file, config.to_dict())
             write_json(run.metrics_file, {"task": config.task, **about(model), **results})
     return run
 
 
+def _has_weights(run: Run) -> bool:
+    return run.checkpoint.exists() or (run.folder / FILE_NAME).exists()
+
+
+def _new_run(
+    config: Config, out: Path | None, cut_short: Path | None, run_id: str | None, seen: set[str]
+) -> Run:
+    inputs = {**data_fingerprints(config), SEEN: sorted(seen)}
+    if cut_short:
+        return Run.begin(cut_short, "train", config.to_dict(), run_id, inputs)
+    return Run.create(out, "train", config.model["name"], config.to_dict(), run_id, inputs)
+
+
 def _budget(config: Config, trainer: Trainer, monitor: Monitor) -> dict[str, Any]:
-    device = trainer.strategy.root_device
     batches = trainer.global_step * trainer.accumulate_grad_batches * trainer.world_size
-    cpu = f"CPU, {torch.get_num_threads()} of {os.cpu_count()} cores"
     return {
         "steps": trainer.global_step,
         "scenes": batches * config.data.batch_size,
         **{key: round(minutes, 2) for key, minutes in monitor.spent.items()},
-        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else cpu,
+        "device": device_name(trainer.strategy.root_device),
         "world_size": trainer.world_size,
         "precision": trainer.precision,
         "speech": config.data.speech_name,

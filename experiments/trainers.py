@@ -1,34 +1,22 @@
 """Lightning's Trainer, set up for scenes that are simulated on each rank."""
 
-import ctypes
 import logging
 import math
-import os
-import platform
 import re
 import warnings
 from typing import Any
 
-import torch
 from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.plugins.environments import SLURMEnvironment
 
-from ..acoustics.devices import has_fast_bf16
 from ..acoustics.errors import InputError, require
 from ..datamodules.settings import DataConfig
 from ..lightning_modules.supervision import WholeCheckpoints
+from .hardware import Launch, cluster_environment, without_auto
+from .memory import ReturnMemory, reuse_freed_memory
 
 HARDWARE_KEYS = ("accelerator", "devices", "num_nodes", "strategy")
 EPOCH_BATCHES = 1000  # of endless scenes
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-
-
-def reuse_freed_memory() -> None:
-    """glibc hands large blocks back to the system, and each step then faults its pages in anew."""
-    if platform.libc_ver()[0] == "glibc":
-        for option in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
-            ctypes.CDLL(None).mallopt(option, 2**30)
 
 
 def _quieten() -> None:
@@ -39,33 +27,29 @@ def _quieten() -> None:
         ".*LeafSpec.* is deprecated",
         ".*called before the ``update`` method",  # a rank with no scenes
         ".*find_unused_parameters=True was specified",
+        ".*The `srun` command is available",
         ".*Grad strides do not match",
     ):
         warnings.filterwarnings("ignore", message)
 
 
+def wrong_setting(error: Exception) -> InputError:
+    return InputError(f"A trainer setting is wrong: {str(error).splitlines()[0]}")
+
+
 def build_trainer(settings: dict[str, Any], callbacks: list[Callback]) -> Trainer:
     _quieten()
     reuse_freed_memory()
-    settings = dict(settings)
-    if settings.get("precision") == "auto":
-        fast = has_fast_bf16(settings.get("accelerator", "auto"))
-        settings["precision"] = "bf16-mixed" if fast else "32-true"
-    # Apple's GPU lacks the complex and integer operations that the simulator uses.
-    if settings.get("accelerator", "auto") == "auto" and not torch.cuda.is_available():
-        settings["accelerator"] = "cpu"
-    if "LOCAL_WORLD_SIZE" in os.environ and settings.get("devices") == 1 == settings.get(
-        "num_nodes"
-    ):
-        # torchrun has already said how many processes there are.
-        settings["devices"] = int(os.environ["LOCAL_WORLD_SIZE"])
-        settings["num_nodes"] = int(os.environ["WORLD_SIZE"]) // settings["devices"]
+    settings = without_auto(settings)
+    launch = Launch.find(settings)
+    if launch and (settings.get("devices"), settings.get("num_nodes")) == (1, 1):
+        settings |= {"devices": launch.devices, "num_nodes": launch.nodes}
     if (settings.get("devices"), settings.get("num_nodes")) != (1, 1):
         # A batch with no synchronized scenes leaves part of pair-map unused.
         settings.setdefault("strategy", "ddp_find_unused_parameters_true")
     plugins: list[Any] = [WholeCheckpoints()]
-    if SLURMEnvironment.detect() and "TORCHELASTIC_RUN_ID" not in os.environ:
-        plugins.append(SLURMEnvironment(auto_requeue=False))
+    if environment := cluster_environment(launch, settings.get("num_nodes", 1)):
+        plugins.append(environment)
     fixed = {
         "logger": False,
         "enable_checkpointing": False,
@@ -77,9 +61,16 @@ def build_trainer(settings: dict[str, Any], callbacks: list[Callback]) -> Traine
     quiet = {"enable_progress_bar": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
     settings = quiet | settings | fixed
     try:
-        return Trainer(**settings, callbacks=callbacks, plugins=plugins)
-    except (MisconfigurationException, ValueError, TypeError) as error:
-        raise InputError(f"A trainer setting is wrong: {str(error).splitlines()[0]}") from None
+        trainer = Trainer(**settings, callbacks=[*callbacks, ReturnMemory()], plugins=plugins)
+    except (MisconfigurationException, ValueError, TypeError, OverflowError) as error:
+        raise wrong_setting(error) from None
+    if launch:
+        require(
+            (trainer.num_devices, trainer.num_nodes) == (launch.devices, launch.nodes),
+            f"{launch.launcher} started processes for trainer.devices={launch.devices} "
+            f"trainer.num_nodes={launch.nodes}; set those, or leave both out.",
+        )
+    return trainer
 
 
 def check_training_limits(settings: dict[str, Any]) -> None:

@@ -8,6 +8,7 @@ from lightning import LightningModule
 from lightning.pytorch.callbacks import Timer
 from torch import Tensor, nn
 
+from ..acoustics.devices import without_tf32
 from ..acoustics.errors import check_version, require
 from ..networks import Network
 from ..networks.network import full_precision
@@ -53,6 +54,7 @@ class TaskModule(LightningModule):
     def answer(self, batch: Any) -> Any:
         raise NotImplementedError
 
+    @without_tf32()
     def validation_step(self, groups: list[Any], batch_idx: int) -> Any:
         with full_precision(torch.empty(0, device=self.device)):
             return [Answer(("", None), group, self.answer(group)) for group in groups]
@@ -99,6 +101,7 @@ class Comparison(LightningModule):
         super().__init__()
         self.names, self.models, self.nodes = list(models), nn.ModuleList(models.values()), nodes
 
+    @without_tf32()
     def test_step(self, groups: list[Any], batch_idx: int) -> Any:
         answers = []
         for group in groups:

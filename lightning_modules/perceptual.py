@@ -1,6 +1,7 @@
 """PESQ and STOI, in worker processes: they are slow, and PESQ can crash its process."""
 
 import math
+import signal
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -63,13 +64,19 @@ class Judges:
     def _start(self, clips: tuple[np.ndarray, ...]) -> Future:
         single = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         try:
-            return get_reusable_executor(self.workers, timeout=30, env=single).submit(
-                self.score, *clips
+            pool = get_reusable_executor(
+                self.workers, timeout=30, env=single, initializer=_ignore_ctrl_c
             )
+            return pool.submit(self.score, *clips)
         except BrokenProcessPool as error:
             failed: Future = Future()
             failed.set_exception(error)
             return failed
+
+
+def _ignore_ctrl_c() -> None:
+    """A worker would hand its KeyboardInterrupt to the training process, before that has saved."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _result(future: Future) -> Scores:

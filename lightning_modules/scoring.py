@@ -9,8 +9,10 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 
 from ..acoustics.progress import Meter
+from ..datamodules.workers import STOP_SIGNALS
 from .metrics import SceneMetric
 from .modules import Answer
+from .supervision import raise_stopped
 from .tracking import Tracker
 
 EXAMPLES = 2
@@ -36,8 +38,9 @@ class Scoring(Callback):
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.split = "test" if trainer.testing else "valid"
         if trainer.testing and threading.current_thread() is threading.main_thread():
-            # Lightning's handler only sets a flag, which its test loop never reads.
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            # Lightning's test loop ignores SIGTERM. A rank that waits for another runs no handler.
+            for number in STOP_SIGNALS:
+                signal.signal(number, raise_stopped if trainer.world_size == 1 else signal.SIG_DFL)
         count = trainer.datamodule.scenes[self.split].count  # type: ignore[attr-defined]
         self.metrics = {label: self.metric(count).to(pl_module.device) for label in self.labels}
         self.meter = Meter("Scoring") if trainer.testing and trainer.is_global_zero else None

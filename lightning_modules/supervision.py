@@ -1,10 +1,13 @@
 """Callbacks that watch over training: progress, budget, checkpoints and signals."""
 
+import io
 import math
 import os
 import signal
 import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +18,22 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 from ..acoustics.errors import InputError, Stopped
 from ..acoustics.files import replacing
 from ..acoustics.progress import Meter
+from ..datamodules.workers import STOP_SIGNALS
 from .tracking import Tracker
 
-STOP_SIGNALS = [
-    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)
-]
+
+def raise_stopped(number: int, _: Any) -> None:
+    raise Stopped(number)
+
+
+@contextmanager
+def on_stop_signals(handler: Callable[[int, Any], None] = raise_stopped) -> Iterator[None]:
+    before = {number: signal.signal(number, handler) for number in STOP_SIGNALS}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
 
 
 class Monitor(Callback):
@@ -86,6 +100,7 @@ class Checkpoints(Callback):
     def __init__(self, every_seconds: float) -> None:
         self.every_seconds, self.path = every_seconds, Path("unused on this rank")
         self.received = 0
+        self.after_save: Callable[[], None] = lambda: None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.saved_at, self.step = time.monotonic(), trainer.global_step
@@ -95,26 +110,33 @@ class Checkpoints(Callback):
                 signal.signal(number, self._receive)
 
     def _receive(self, number: int, _: Any) -> None:
-        self.received = number
+        self.received = self.received or number
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         if trainer.global_step == self.step:
             return
         self.step = trainer.global_step
-        received, due = self.received, time.monotonic() - self.saved_at >= self.every_seconds
+        self._act(trainer, pl_module, due=time.monotonic() - self.saved_at >= self.every_seconds)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._act(trainer, pl_module, due=True)
+
+    def _act(self, trainer: Trainer, pl_module: LightningModule, due: bool) -> None:
+        received = self.received
         if trainer.world_size > 1:
             votes = pl_module.all_gather(torch.tensor([received, due]))
             received, due = votes.amax(0).tolist()  # type: ignore[union-attr]
         if received or due:
-            self.on_train_end(trainer, pl_module)
+            self._save(trainer, pl_module)
         if received:
             raise Stopped(received)
 
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def _save(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Weights that have diverged must not replace a checkpoint that could be resumed.
         if all(weight.isfinite().all() for weight in pl_module.parameters()):
             trainer.save_checkpoint(self.path, weights_only=False)
+            self.after_save()
         self.saved_at = time.monotonic()
 
 
@@ -124,7 +146,10 @@ class WholeCheckpoints(TorchCheckpointIO):
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
     ) -> None:
+        # Writing to a file itself, torch reports a full disk as an internal error.
+        content = io.BytesIO()
+        torch.save(checkpoint, content)
         with replacing(Path(path)) as partial, partial.open("wb") as file:
-            torch.save(checkpoint, file)
+            file.write(content.getbuffer())
             file.flush()
             os.fsync(file.fileno())

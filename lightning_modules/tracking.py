@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 
 import wandb
 
-from ..acoustics.errors import require
+from ..acoustics.errors import Stopped, require
 from ..acoustics.files import to_json
 
 CONNECT_SECONDS = 20.0
@@ -79,9 +79,17 @@ class Tracker:
 
 @contextmanager
 def tracking(
-    folder: Path, run_id: str, job: str, settings: WandbConfig, config: dict[str, Any]
+    folder: Path,
+    run_id: str,
+    job: str,
+    settings: WandbConfig,
+    config: dict[str, Any],
+    requeue: Callable[[Stopped], bool] | None = None,
 ) -> Iterator[Tracker]:
-    """One W&B run. The same `run_id` continues it."""
+    """One W&B run. The same `run_id` continues it.
+
+    `requeue` says whether a sweep should hand the run out again after such a stop.
+    """
 
     def start(mode: Any) -> Any:
         return wandb.init(
@@ -112,5 +120,9 @@ def tracking(
     try:
         yield Tracker(folder, run)
         failed = False
+    except Stopped as stop:
+        if requeue and requeue(stop):
+            run.mark_preempting()
+        raise
     finally:
         run.finish(exit_code=int(failed))

@@ -6,9 +6,11 @@ from typing import Any
 
 import torch
 
-from ...acoustics.errors import unknown
+from ...acoustics.errors import require, unknown
 from ...acoustics.files import write_json
+from ..hardware import announce
 from ..printing import print_table
+from ..runs import read_json
 from .commands import bench_commands, bench_memory
 from .models import bench_fence, bench_localizer, bench_training
 from .simulator import bench_backends, bench_scenes, bench_simulator
@@ -26,9 +28,20 @@ PARTS: dict[str, Callable[[], list[dict[str, Any]]]] = {
 }
 
 
+def _check_out(out: Path) -> None:
+    require(out.suffix.lower() == ".json", f"--out must end in .json, not '{out}'.")
+    if out.exists():
+        earlier = read_json(out)
+        ours = isinstance(earlier, dict) and earlier.keys() - PARTS.keys() == {"machine", "torch"}
+        require(ours, f"{out} does not hold benchmarks; choose another --out.")
+
+
 def run_benchmarks(only: Sequence[str], out: Path | None) -> None:
     for name in set(only) - set(PARTS):
         raise unknown("benchmark", name, PARTS)
+    if out:
+        _check_out(out)
+    announce("Timing", {"precision": "auto"})
     results: dict[str, Any] = {"machine": machine(), "torch": torch.__version__}
     print("{machine}; torch {torch}".format(**results))
     for name in only or PARTS:

@@ -23,7 +23,7 @@ from ...networks.beams import HOP
 from ...networks.ddess import DDESS, DDESSOptions
 from ...networks.fencing import FenceInput
 from ..config import load_config
-from ..trainers import reuse_freed_memory
+from ..memory import reuse_freed_memory
 from .timing import best_device, one_thread, seconds, time_batches
 
 TRAININGS = {

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import signal
 import sys
 import warnings
@@ -10,6 +11,9 @@ import typer
 
 from ...acoustics.errors import InputError, Stopped
 from . import experimenting, fencing, locating
+
+# How torch's allocators, C++ and MKL say it, all in a RuntimeError.
+OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|bad_alloc|enough memory", re.I)
 
 app = typer.Typer(
     help="Locate a talker from scattered microphones, and fence speech by zone.",
@@ -52,6 +56,13 @@ def main() -> None:
         if error.strerror is None:
             raise
         sys.exit(f"Error: {error.filename2 or error.filename or 'A file'}: {error.strerror}.")
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not OUT_OF_MEMORY.search(str(error)):
+            raise
+        sys.exit(
+            "Error: Out of memory. For simulated scenes, lower data.batch_size, data.seconds or "
+            "data.nodes."
+        )
     except Stopped as stop:
         sys.exit(128 + stop.signal_number)
     except KeyboardInterrupt:

@@ -42,7 +42,8 @@ def train(
     same = not (out and resume) or out.resolve() == resume.resolve()
     require(same, "A resumed run stays in its own folder; leave out --out.")
     from ..config import load_config
-    from ..train import resumed_config, train
+    from ..resuming import resumed_config
+    from ..train import train
 
     changes = overrides or []
     if resume and "=" in config:
@@ -131,11 +132,11 @@ def sweep(
     print(f"Train the best with: soundfence train {folder / 'best.yaml'}")
 
 
-def trial(folder: Path, config: str, overrides: Overrides = None) -> None:
+def trial(folder: Path, config: str, overrides: Overrides = None, hyperband: bool = False) -> None:
     """One trial of a W&B sweep. Its agents call this."""
     from ..sweeps.hosted import run_trial
 
-    run_trial(folder, config, overrides or [])
+    run_trial(folder, config, overrides or [], hyperband)
 
 
 def ablate(
@@ -149,7 +150,9 @@ def ablate(
     train: Annotated[
         bool, Option("--train", help="Train the named networks, for each value.")
     ] = False,
-    out: Out = None,
+    out: Annotated[
+        Path | None, Option(help="A new or empty folder, or a stopped ablation to continue.")
+    ] = None,
 ) -> None:
     """Compare models over node counts and other settings, on the same scenes."""
     counts: list[int] = []

@@ -12,6 +12,7 @@ from ..runs import Run
 from .sections import Section, ablation_section, runs_section, sweep_section
 
 TEMPLATE = Path(__file__).parent / "page.html"
+TITLE = b"<title>soundfence dashboard</title>"
 MAX_DEPTH = 3
 
 
@@ -24,6 +25,8 @@ def _find_runs(folder: Path, depth: int = 0) -> list[Run]:
 
 def write_report(folders: Sequence[Path], out: Path) -> None:
     require(out.suffix.lower() in (".html", ".htm"), f"--out must end in .html, not '{out}'.")
+    ours = not out.exists() or (out.is_file() and TITLE in out.read_bytes())
+    require(ours, f"{out} exists and is not a dashboard; choose another --out.")
     runs: dict[Path, Run] = {}
     for folder in folders:
         require(folder.is_dir(), f"There is no folder {folder}.")

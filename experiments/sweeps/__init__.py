@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from ...acoustics.errors import require
 from ...acoustics.files import read_yaml
+from ..hardware import announce
+from ..leases import lease
 from ..processes import worker_environments
 from ..runs import Run
 from .hosted import SWEEP_FILE, run_agents
@@ -24,13 +24,16 @@ def _open(spec: Spec, out: Path | None) -> Run:
         return Run.create(None, "sweep", "sweep", spec.content)
     # Workers that start together must agree on who makes the folder.
     out = out.resolve()
-    with FileLock(out.with_name(f".{out.name}.lock")):
+    with lease(out.with_name(f".{out.name}.lease")):
         if not (out / "run.json").exists():
             return Run.create(out, "sweep", "sweep", spec.content)
     run = Run.open(out)
     require(run.kind == "sweep", f"{out} is not a sweep; choose another --out.")
     stored = read_yaml(run.config_file)
-    same = stored | {"run_cap": None} == spec.content | {"run_cap": None}
+    # Release 0.1.0 stored the command with its variables filled in.
+    same = stored["command"] in (spec.content["command"], spec.command)
+    aside = {"run_cap": None, "command": None}
+    same = same and stored | aside == spec.content | aside
     require(same, f"{out} holds a sweep with other settings; choose another --out.")
     return run
 
@@ -40,7 +43,10 @@ def run_sweep(
 ) -> tuple[Path, Spec, list[dict[str, Any]]]:
     """The sweep's folder, what it searched, and its trials in order of rank."""
     spec = Spec.read(name, overrides)
-    count, settings = spec.count(count), spec.example().wandb
+    count, example = spec.count(count), spec.example()
+    announce("Training the trials", example.trainer)
+    example.datamodule()
+    settings = example.wandb
     run = _open(spec, out)
     online = settings.resolved_mode() == "online"
     hosted = (run.folder / SWEEP_FILE).exists()

@@ -1,34 +1,38 @@
 """A sweep with no account: Optuna chooses, and each trial is a training process.
 
 The study is a journal file, so workers on any machine that sees the folder can share it. A worker
-holds a lock on its trial; a running trial whose lock is free has lost its worker, and is resumed.
+holds a lease on its trial; a running trial whose lease is free has lost its worker, and is resumed.
 """
 
 import logging
 import math
 import shutil
-import signal
 import subprocess
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import optuna
-from filelock import FileLock, Timeout
-from optuna.storages.journal import JournalFileBackend, JournalStorage
+from filelock import SoftFileLease
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import TrialState
 
 from ...acoustics.errors import Stopped
 from ...inference.model_files import FILE_NAME
+from ...lightning_modules.supervision import on_stop_signals
 from ..config import as_overrides
+from ..leases import lease, take
 from ..processes import soundfence_command
-from ..runs import Run
+from ..runs import LEASE, Run
 from .spec import Spec
-from .trials import record, scores, trial_folder
+from .trials import STUDY_LEASE, record, scores, trial_folder
 
 POLL_SECONDS = 0.5
 RANDOM_STARTS = 4
+Leases = Callable[[Path], SoftFileLease]
 
 log = logging.getLogger(__name__)
 
@@ -47,23 +51,21 @@ class LocalSweep:
             received.append(number)
             self.stopping.set()
 
-        handlers = {
-            number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)
-        }
-        try:
-            with ThreadPoolExecutor(len(environments)) as pool:
-                list(pool.map(self._work, environments))
-        finally:
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
+        with on_stop_signals(stop), ThreadPoolExecutor(len(environments)) as pool:
+            workers = [pool.submit(self._work, environment) for environment in environments]
+            wait(workers, return_when=FIRST_EXCEPTION)
+            self.stopping.set()
+            for worker in workers:
+                worker.result()
         if received:
             log.info("Stopped. The same command with --out %s continues it.", self.run.folder)
             raise Stopped(received[0])
 
     def _study(self) -> optuna.Study:
-        bracket = self.spec.hyperband()
+        bracket, journal = self.spec.hyperband(), str(self.run.folder / "study.journal")
         return optuna.create_study(
-            storage=JournalStorage(JournalFileBackend(str(self.run.folder / "study.journal"))),
+            # Optuna's usual lock is a symbolic link, which Windows lets only administrators make.
+            storage=JournalStorage(JournalFileBackend(journal, JournalFileOpenLock(journal))),
             study_name="sweep",
             direction="maximize" if self.spec.maximize else "minimize",
             pruner=optuna.pruners.SuccessiveHalvingPruner(
@@ -74,32 +76,42 @@ class LocalSweep:
             load_if_exists=True,
         )
 
-    def _lock(self, number: int) -> FileLock:
-        return FileLock(self.run.folder / "trials" / f".{number}.lock", blocking=False)
-
-    def _claim(self) -> tuple[optuna.Trial, FileLock] | None:
-        with FileLock(self.run.folder / ".study.lock"):
-            study = self._study()
+    def _claim(self, study: optuna.Study, leases: Leases) -> optuna.Trial | None:
+        """A trial that has lost its worker, or else a new one. Its lease is then held."""
+        with lease(self.run.folder / STUDY_LEASE):
             number = len(study.trials)
             # Seeded by the trial, so that a sweep that continues does not repeat its first draws.
             starts = RANDOM_STARTS if self.spec.content["method"] == "bayes" else self.count
             study.sampler = optuna.samplers.TPESampler(n_startup_trials=starts, seed=number)
             for earlier in study.get_trials(states=[TrialState.RUNNING]):
-                try:
-                    (lock := self._lock(earlier.number)).acquire()
-                except Timeout:
-                    continue
-                # The journal numbers its one study's trials as the study does.
-                trial = optuna.Trial(study, earlier.number)
-                break
+                if self._take(earlier.number, leases):
+                    # The journal numbers its one study's trials as the study does.
+                    trial = optuna.Trial(study, earlier.number)
+                    break
             else:
-                if number >= self.count:
+                if number >= self.count or not self._take(number, leases):
                     return None
-                (lock := self._lock(number)).acquire()
                 trial = study.ask()
             if "values" not in trial.user_attrs:
                 trial.set_user_attr("values", self._choose(trial))
-            return trial, lock
+            return trial
+
+    def _folder(self, number: int) -> Path:
+        return trial_folder(self.run.folder, f"{number:03}")
+
+    def _lease_file(self, number: int) -> Path:
+        return self.run.folder / "trials" / f".{number}.lease"
+
+    def _take(self, number: int, leases: Leases) -> bool:
+        """Takes the trial's lease, unless its training has outlived a worker that was killed."""
+        of_trial, of_training = leases(self._lease_file(number)), self._folder(number) / LEASE
+        if not take(of_trial):
+            return False
+        if of_training.exists() and not take(leases(of_training)):
+            of_trial.release()
+            return False
+        leases(of_training).release()
+        return True
 
     def _choose(self, trial: optuna.Trial) -> dict[str, Any]:
         if self.spec.content["method"] == "grid":
@@ -114,18 +126,23 @@ class LocalSweep:
         return values
 
     def _work(self, environment: dict[str, str]) -> None:
-        while not self.stopping.is_set() and (claimed := self._claim()):
-            trial, lock = claimed
-            try:
-                self._run_trial(trial, environment)
-            finally:
-                lock.release()
+        """Runs trials until none is left, and waits for those of others, who may yet be killed."""
+        with lease(self.run.folder / STUDY_LEASE):
+            study = self._study()
+        leases = cache(lease)  # each remembers how long it has gone unrenewed
+        while not self.stopping.is_set():
+            if trial := self._claim(study, leases):
+                try:
+                    self._run_trial(trial, environment)
+                finally:
+                    leases(self._lease_file(trial.number)).release()
+            elif len(study.trials) < self.count or study.get_trials(states=[TrialState.RUNNING]):
+                self.stopping.wait(POLL_SECONDS)
+            else:
+                return
 
     def _run_trial(self, trial: optuna.Trial, environment: dict[str, str]) -> None:
-        folder, values = (
-            trial_folder(self.run.folder, f"{trial.number:03}"),
-            trial.user_attrs["values"],
-        )
+        folder, values = self._folder(trial.number), trial.user_attrs["values"]
         overrides = [
             f"wandb.group=sweep-{self.run.id}",
             *self.spec.overrides,

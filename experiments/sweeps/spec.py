@@ -10,6 +10,8 @@ from pathlib import Path
 from statistics import NormalDist
 from typing import Any
 
+from scipy.special import betaincinv
+
 from ...acoustics.errors import InputError, require, unknown
 from ...acoustics.files import beside, read_yaml
 from ..config import CONFIGS, PATH_KEYS, Config, as_overrides, load_config, shipped_configs
@@ -23,7 +25,7 @@ KEYS = (
 )  # fmt: skip
 CONTINUOUS = (
     "uniform", "log_uniform", "log_uniform_values", "inv_log_uniform", "inv_log_uniform_values",
-    "normal", "log_normal",
+    "normal", "log_normal", "beta",
 )  # fmt: skip
 DISTRIBUTIONS = (
     "constant",
@@ -32,6 +34,7 @@ DISTRIBUTIONS = (
     *CONTINUOUS,
     *(f"q_{n}" for n in CONTINUOUS),
 )
+VARIABLE = re.compile(r"\$\{envvar:(\w+)\}")
 DEFAULT_COUNT, MAX_TRIALS = 10, 100_000
 
 
@@ -49,11 +52,12 @@ class Parameter:
         try:
             require(self.values is None or isinstance(self.values, list), "")
             require(spec.get("min", 0) <= spec.get("max", 0), "")
+            require(spec.get("a", 1) > 0 and spec.get("b", 1) > 0, "")
             self.at(0.5)
         except (KeyError, TypeError, ValueError, IndexError, ArithmeticError):
             raise InputError(
                 f"The sweep parameter {key} needs a value, a list of values, or a min below its "
-                "max (both positive for log_uniform_values)."
+                "max (both positive for log_uniform_values, as a and b are for beta)."
             ) from None
 
     def at(self, share: float) -> Any:
@@ -65,6 +69,8 @@ class Parameter:
             return int(spec["min"]) + int(share * (spec["max"] - spec["min"] + 1))
         if kind.endswith("normal"):
             value = NormalDist(spec.get("mu", 0), spec.get("sigma", 1)).inv_cdf(share)
+        elif kind == "beta":
+            value = float(betaincinv(spec.get("a", 1), spec.get("b", 1), share))
         elif kind.endswith("_values"):
             value = (1 - share) * math.log(spec["min"]) + share * math.log(spec["max"])
         else:
@@ -100,6 +106,9 @@ def _flatten(parameters: Any, prefix: str = "") -> Iterator[tuple[str, dict[str,
 class Spec:
     content: dict[str, Any]  # a sweep file with flat keys, whose command is [train, CONFIG, ...]
     parameters: dict[str, Parameter]
+    # The command as it runs here. The one in `content`, which is stored and uploaded, keeps each
+    # ${envvar:NAME} for the machine that runs a trial.
+    command: list[str]
 
     @classmethod
     def read(cls, name: str, overrides: Sequence[str] = ()) -> "Spec":
@@ -112,27 +121,22 @@ class Spec:
         content["parameters"] = dict(_flatten(content.get("parameters")))
         content["metric"] = _metric(content.get("metric"))
         words = _arguments(content.get("command") or [])
-        if not words or "=" in words[0]:
+        if not words or "=" in expanded(words[0]):
             fence = content["metric"]["name"].removeprefix("valid/") in TASKS["fence"].headline
             words.insert(0, "fence/poster" if fence else "localize/paper")
-        if words[0] not in shipped_configs():
-            words[0] = str(beside(path, words[0]).resolve())
-        fixed = [_anchored(word, path) for word in words[1:]]
-        fixed += [_anchored(word, Path("command line")) for word in overrides]
-        content["command"] = ["soundfence", "train", words[0], *fixed, "${args_no_hyphens}"]
-        spec = cls(
-            content, {key: Parameter(key, one) for key, one in content["parameters"].items()}
-        )
+        content["command"] = _command(words, path, overrides)
+        parameters = {key: Parameter(key, one) for key, one in content["parameters"].items()}
+        spec = cls(content, parameters, _command([*map(expanded, words)], path, overrides))
         spec._check()
         return spec
 
     @property
     def config(self) -> str:
-        return self.content["command"][2]
+        return self.command[2]
 
     @property
     def overrides(self) -> list[str]:
-        return self.content["command"][3:-1]
+        return self.command[3:-1]
 
     @property
     def metric(self) -> str:
@@ -185,7 +189,6 @@ class Spec:
         config = self.example()
         fence_metric = self.metric.removeprefix("valid/") in TASKS["fence"].headline
         require(fence_metric == (config.task == "fence"), f"{self.config} has no {self.metric}.")
-        config.datamodule()
 
     def example(self) -> Config:
         """One trial's config. Some values may be impossible, and their trials fail; not all may."""
@@ -200,29 +203,38 @@ class Spec:
         raise errors[0]
 
 
+def expanded(word: str) -> str:
+    for name in VARIABLE.findall(word):
+        require(name in os.environ, f"The sweep file needs the environment variable {name}.")
+    return VARIABLE.sub(lambda found: os.environ[found[1]], word)
+
+
 def _arguments(command: Any) -> list[str]:
     """The config and fixed settings in a sweep's command, however it names the program."""
     require(isinstance(command, list), "A sweep's command must be a list of words.")
-
-    def variable(found: re.Match[str]) -> str:
-        require(
-            found[1] in os.environ, f"The sweep file needs the environment variable {found[1]}."
-        )
-        return os.environ[found[1]]
-
-    words = [re.sub(r"\$\{envvar:(\w+)\}", variable, str(word)) for word in command]
-    words = [word for word in words if not re.fullmatch(r"\$\{\w+\}", word)]
+    words = [word for word in map(str, command) if not re.fullmatch(r"\$\{\w+\}", word)]
     if "train" in words:
         return words[words.index("train") + 1 :]
     program = r"-m|(.*/)?(python[\d.]*|soundfence[\w.]*|.*\.py)"
-    return list(itertools.dropwhile(lambda word: re.fullmatch(program, word), words))
+    return list(itertools.dropwhile(lambda word: re.fullmatch(program, expanded(word)), words))
 
 
 def _anchored(override: str, file: Path) -> str:
     """Agents may start in other folders, so paths are made absolute."""
     key, _, value = override.partition("=")
     is_path = key in [f"data.{name}" for name in PATH_KEYS] and value not in ("", "null", "None")
-    return f"{key}={beside(file, value).resolve()}" if is_path else override
+    return f"{key}={_absolute(value, file)}" if is_path else override
+
+
+def _absolute(path: str, file: Path) -> str:
+    return path if VARIABLE.match(path) else str(beside(file, path).resolve())
+
+
+def _command(words: Sequence[str], file: Path, overrides: Sequence[str]) -> list[str]:
+    config = words[0] if words[0] in shipped_configs() else _absolute(words[0], file)
+    fixed = [_anchored(word, file) for word in words[1:]]
+    fixed += [_anchored(word, Path("command line")) for word in overrides]
+    return ["soundfence", "train", config, *fixed, "${args_no_hyphens}"]
 
 
 def _metric(metric: Any) -> dict[str, Any]:

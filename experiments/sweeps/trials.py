@@ -8,6 +8,8 @@ from ...acoustics.files import natural_key, read_yaml, write_csv, write_json, wr
 from ..runs import Run, read_json
 from .spec import Spec
 
+STUDY_LEASE = ".study.lease"
+
 
 def trial_folder(sweep: Path, name: str) -> Path:
     return sweep / "trials" / name
@@ -18,6 +20,10 @@ def record(folder: Path, values: dict[str, Any], state: str, error: str = "") ->
     write_json(
         folder.parent / f"{folder.name}.json", {"state": state, "error": error, "values": values}
     )
+
+
+def records(sweep: Path) -> list[Path]:
+    return sorted((sweep / "trials").glob("[!.]*.json"), key=natural_key)
 
 
 def scores(folder: Path, metric: str) -> list[tuple[int, float]]:
@@ -33,7 +39,7 @@ def scores(folder: Path, metric: str) -> list[tuple[int, float]]:
 def rank_trials(run: Run, spec: Spec) -> list[dict[str, Any]]:
     """Finished trials first, best first. Writes the table, and the best trial's config."""
     rows = []
-    for file in sorted((run.folder / "trials").glob("[!.]*.json"), key=natural_key):
+    for file in records(run.folder):
         trial = read_json(file)
         step, value = [(None, math.nan), *scores(file.with_suffix(""), spec.metric)][-1]
         if trial["state"] == "finished" and not math.isfinite(value):

@@ -14,6 +14,7 @@ import torch
 from safetensors.torch import load_file
 
 from soundfence.experiments.processes import soundfence_command
+from soundfence.experiments.trainers import build_trainer
 
 SBATCH = Path(__file__).parents[2] / "examples" / "train.sbatch"
 SCENES = [
@@ -38,6 +39,12 @@ def loopback(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
 
 
+def slurm(**more):
+    """What the first task of a job finds in its environment."""
+    usual = {"JOB_ID": 7, "JOB_NAME": "job", "NNODES": 1, "NODEID": 0, "PROCID": 0, "LOCALID": 0}
+    return {f"SLURM_{key}": str(value) for key, value in (usual | more).items()}
+
+
 def wait_for(condition, process):
     deadline = time.monotonic() + 240
     while not condition():
@@ -60,8 +67,12 @@ def metrics(run):
 
 def test_two_processes_make_one_run_and_score_each_scene_once(cli):
     settings = ["localize/paper", *COMMON, "trainer.max_steps=3", "trainer.val_check_interval=2"]
+    # Inside an allocation of one task, which must not keep it to one process.
     subprocess.run(
-        soundfence_command("train", *settings, "trainer.devices=2"), check=True, timeout=300
+        soundfence_command("train", *settings, "trainer.devices=2"),
+        env=os.environ | slurm(NTASKS=1, NTASKS_PER_NODE=1, STEP_NUM_TASKS=1),
+        check=True,
+        timeout=300,
     )
     (run,) = Path("runs").iterdir()
     assert len(list(run.glob("wandb/offline-run-*"))) == 1
@@ -104,6 +115,41 @@ def test_two_torchrun_nodes_learn_what_one_process_would_from_both_batches(cli):
     assert_same_weights("one", "two", atol=5e-5)
 
 
+@pytest.mark.parametrize(
+    ("variables", "asked", "processes", "started_by_srun"),
+    [
+        ({"NTASKS": 8}, 1, 1, False),
+        ({"NTASKS": 8, "NNODES": 2, "GTIDS": 0}, 2, 2, False),
+        ({"NTASKS": 2, "NTASKS_PER_NODE": 2, "GTIDS": 0}, 2, 2, False),
+        ({"NTASKS": 8, "STEP_NUM_TASKS": 8, "PTY_PORT": 1}, 2, 2, False),
+        ({"NTASKS": 4, "STEP_NUM_TASKS": 4, "NNODES": 2}, 1, 4, True),
+        ({"NTASKS": 2, "STEP_NUM_TASKS": 2}, 2, 2, True),
+        ({"NTASKS": 2, "NTASKS_PER_NODE": 2}, 2, 2, True),
+    ],
+)
+def test_only_srun_starts_processes_for_slurm(
+    variables, asked, processes, started_by_srun, monkeypatch
+):
+    monkeypatch.setattr(os, "environ", os.environ | slurm(**variables))
+    trainer = build_trainer({"accelerator": "cpu", "devices": asked, "num_nodes": 1}, [])
+    environment = trainer._accelerator_connector.cluster_environment
+    assert trainer.world_size == processes
+    assert environment.creates_processes_externally == started_by_srun
+
+
+@pytest.mark.parametrize(
+    ("variables", "asked", "cause"),
+    [
+        ({"NTASKS": 4, "STEP_NUM_TASKS": 4}, "trainer.devices=2", "trainer.devices=4"),
+        ({"NTASKS": 3, "STEP_NUM_TASKS": 3, "NNODES": 2}, "seed=0", "--ntasks-per-node"),
+        ({"NTASKS": 2, "NNODES": 2, "GTIDS": 0}, "trainer.num_nodes=2", "with srun"),
+    ],
+)
+def test_processes_that_would_wait_for_ever_are_refused(variables, asked, cause, cli, monkeypatch):
+    monkeypatch.setattr(os, "environ", os.environ | slurm(**variables))
+    assert cause in cli("train", *TINY, asked).error
+
+
 def saved_step(run):
     checkpoint = Path(run) / "checkpoints" / "last.ckpt"
     return torch.load(checkpoint, weights_only=True)["global_step"] if checkpoint.exists() else 0
@@ -123,12 +169,14 @@ def test_signals_and_kills_change_no_weight(cli):
         return history.read_text().count("train/loss") if history.exists() else 0
 
     where = ["--out", "broken"]
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
         before = steps()
-        process = subprocess.Popen(soundfence_command("train", *settings, *where))
+        command = soundfence_command("train", *settings, "data.workers=2", *where)
+        process = subprocess.Popen(command, start_new_session=True, stderr=subprocess.PIPE)
         wait_for(lambda before=before: steps() > before + 2, process)
-        process.send_signal(number)
-        assert process.wait(120) == 128 + number
+        os.killpg(process.pid, number)
+        assert b"Traceback" not in process.communicate(timeout=120)[1]
+        assert process.returncode == 128 + number
         assert saved_step("broken") == steps() < 150
         where = ["--resume", "broken"]
 
@@ -150,6 +198,7 @@ def test_signals_and_kills_change_no_weight(cli):
         "train",
         *where,
         "checkpoint_seconds=60",
+        "data.workers=0",
         "trainer.limit_val_batches=1",
         "trainer.val_check_interval=70",
     ).error
@@ -165,10 +214,22 @@ def test_signals_and_kills_change_no_weight(cli):
     assert [path.name for path in Path("broken/checkpoints").iterdir()] == ["last.ckpt"]
 
 
+def test_ctrl_c_in_an_ablation_saves_its_training_which_then_continues(cli):
+    ablate = ["ablate", *TINY, "--model", "e2esl", "--train", "--out", "out"]
+    ablate += ["trainer.max_steps=100", "trainer.log_every_n_steps=1"]
+    process = subprocess.Popen(soundfence_command(*ablate), start_new_session=True)
+    run = Path("out/models/e2esl-1")
+    wait_for((run / "history.jsonl").exists, process)
+    os.killpg(process.pid, signal.SIGINT)
+    assert process.wait(120) == 128 + signal.SIGINT and 0 < saved_step(run) < 100
+    assert not cli(*ablate).error
+    assert (run / "history.jsonl").read_text().count("train/loss") == 100
+
+
 # Starts two tasks as srun would. Once, it warns one of them of the time limit.
 SRUN = """#!/bin/bash
 for rank in 0 1; do
-  SLURM_PROCID=$rank SLURM_LOCALID=$rank "$@" & tasks+=($!)
+  SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=$rank SLURM_LOCALID=$rank "$@" & tasks+=($!)
 done
 if [ ! -f requeued ]; then
   while [ ! -s runs/slurm-7/history.jsonl ] && kill -0 "${tasks[0]}"; do sleep 0.02; done
@@ -184,9 +245,9 @@ def test_the_sbatch_file_survives_a_requeue():
     for name, script in (("srun", SRUN), ("scontrol", '#!/bin/bash\necho "$@" > requeued')):
         Path("bin", name).write_text(script)
         Path("bin", name).chmod(0o755)
-    slurm = {"JOB_ID": "7", "JOB_NAME": "train", "JOB_NUM_NODES": "1", "NNODES": "1", "NODEID": "0"}
-    slurm |= {"NTASKS": "2", "NTASKS_PER_NODE": "2", "NODELIST": "127.0.0.1"}
-    environment = os.environ | {f"SLURM_{key}": value for key, value in slurm.items()}
+    environment = os.environ | slurm(
+        JOB_NUM_NODES=1, NTASKS=2, NTASKS_PER_NODE=2, NODELIST="127.0.0.1", GTIDS=0
+    )
     environment |= {
         "PATH": f"{Path('bin').resolve()}:{Path(sys.executable).parent}:{os.environ['PATH']}"
     }

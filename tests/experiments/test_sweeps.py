@@ -2,11 +2,13 @@ import csv
 import gzip
 import json
 import math
+import os
 import re
 import signal
 import subprocess
 import threading
 import time
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -14,8 +16,12 @@ import pytest
 import yaml
 
 from soundfence.acoustics import InputError
+from soundfence.acoustics.errors import Stopped
+from soundfence.experiments import leases
 from soundfence.experiments.config import load_config
 from soundfence.experiments.processes import soundfence_command
+from soundfence.experiments.runs import Run
+from soundfence.experiments.sweeps import hosted, local
 from soundfence.experiments.sweeps.spec import Parameter, Spec
 
 TINY = [
@@ -47,6 +53,9 @@ def trials(folder="out"):
         ({"distribution": "normal", "mu": 3, "sigma": 2}, 0.8413447, 5),
         ({"values": [1, 2, 3], "probabilities": [0.1, 0.1, 0.8]}, 0.25, 3),
         ({"value": 7}, 0.9, 7),
+        ({"distribution": "beta"}, 0.3, 0.3),
+        ({"distribution": "beta", "a": 2}, 0.25, 0.5),  # its CDF is x²
+        ({"distribution": "q_beta", "b": 2, "q": 0.2}, 0.8, 0.6),  # 1 - (1 - x)²
     ],
 )
 def test_distributions_are_those_of_wandbs_docs(spec, share, expected):
@@ -87,6 +96,7 @@ def test_a_command_may_name_the_program_as_wandb_does(monkeypatch):
     ]
     spec = Spec.read(sweep_file({"seed": {"value": 1}}, command=command))
     assert (spec.config, spec.overrides) == ("localize/sparse", ["trainer.max_steps=50"])
+    assert "trainer.max_steps=${envvar:STEPS}" in spec.content["command"]
 
 
 def test_a_stopped_sweep_continues_past_a_nan_and_ends_with_the_best_config(cli):
@@ -137,8 +147,49 @@ def test_hyperband_stops_a_trial_that_is_behind(cli, monkeypatch):
     ]
 
 
+def test_a_second_machine_waits_for_a_live_trial_and_takes_a_lost_one(cli, monkeypatch):
+    """The file system has neither symbolic links nor an flock that reaches other machines."""
+    script = (
+        "import pathlib, sys, time\n"
+        "print(sys.argv[-1], file=open('started', 'a'), flush=True)\n"
+        "while not pathlib.Path('go').exists(): time.sleep(0.02)\n"
+        "run = pathlib.Path(sys.argv[-1]); run.mkdir()\n"
+        "(run / 'config.yaml').write_text('wandb: {}')\n"
+        """(run / 'history.jsonl').write_text('{"step": 1, "valid/mae_m": 1}')"""
+    )
+    python = soundfence_command()[0]
+    monkeypatch.setattr(local, "soundfence_command", lambda *a: [python, "-c", script, str(a[-1])])
+    monkeypatch.setattr("fcntl.flock", lambda *_: None)
+    monkeypatch.setattr(os, "symlink", None)
+    monkeypatch.setattr(leases, "LEASE_SECONDS", 2.0)
+    spec = Spec.read(sweep_file({"seed": {"values": [1, 2]}}), ["wandb.mode=disabled"])
+    run = Run.create(Path("out").resolve(), "sweep", "", spec.content)
+
+    lost = local.LocalSweep(run, spec, 2)
+    held = cache(leases.lease)
+    lost._claim(lost._study(), held)
+    file = lost._lease_file(0)
+    marker = re.sub("host=.*", "host=other", file.read_text())
+    held(file).release()
+    file.write_text(marker)
+
+    def finish_once_both_run():
+        deadline = time.monotonic() + 120
+        while time.monotonic() < deadline and Path("started").read_text().count("\n") < 2:
+            time.sleep(0.02)
+        Path("go").touch()
+
+    Path("started").touch()
+    threading.Thread(target=finish_once_both_run).start()
+    assert not cli(
+        "sweep", "sweep.yaml", "wandb.mode=disabled", "--out", "out", "--workers", 2
+    ).error
+    assert [Path(line).name for line in Path("started").read_text().split()] == ["001", "000"]
+    assert [row["state"] for row in trials()] == ["finished"] * 2
+
+
 class StandIn(BaseHTTPRequestHandler):
-    """The little of W&B's server that a sweep uses. It hands out two trials."""
+    """The little of W&B's server that a sweep uses. It hands out the trials in its queue."""
 
     def log_message(self, *_):
         pass
@@ -164,7 +215,9 @@ class StandIn(BaseHTTPRequestHandler):
         project = {"id": "p", "name": "soundfence", "entity": {"id": "e", "name": "lab"}}
         if "upsertSweep" in query:
             server.config = variables["config"]
-            return {"upsertSweep": {"sweep": {"name": "sweep1", "project": project}}}
+            server.sweeps.append(variables)
+            name = f"sweep{len(server.sweeps)}"
+            return {"upsertSweep": {"sweep": {"name": name, "project": project}}}
         if "createAgent" in query:
             server.agents.append(variables["sweep"])
             return {"createAgent": {"agent": {"id": f"agent{len(server.agents)}"}}}
@@ -197,32 +250,37 @@ class StandIn(BaseHTTPRequestHandler):
         return {}
 
 
-def test_logged_in_the_real_client_creates_the_sweep_and_its_agents_run_it(monkeypatch):
+@pytest.fixture
+def server(monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), StandIn)
-    server.agents, server.runs, server.streamed = [], [], []
-    server.queue = [
-        {
-            "type": "run",
-            "run_id": name,
-            "program": "soundfence",
-            "args": {"optim.lr": {"value": rate}, "data.train_scenes": {"value": None}},
-        }
-        for name, rate in (("first", 1e-05), ("second", 0.01))
-    ]
+    server.agents, server.runs, server.streamed, server.sweeps, server.queue = [], [], [], [], []
     threading.Thread(target=server.serve_forever, daemon=True).start()
     monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.server_port}")
     monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+    yield server
+    server.shutdown()
+
+
+def order(name, values, kind="run"):
+    arguments = {key: {"value": value} for key, value in values.items()}
+    return {"type": kind, "run_id": name, "program": "soundfence", "args": arguments}
+
+
+def test_logged_in_the_real_client_creates_the_sweep_and_its_agents_run_it(server, monkeypatch):
+    server.queue = [
+        order(name, {"optim.lr": rate, "data.train_scenes": None})
+        for name, rate in (("first", 1e-05), ("second", 0.01))
+    ]
     parameters = {
         "optim": {"parameters": {"lr": {"values": [1e-5, 0.01]}}},
         "data.train_scenes": {"value": None},
     }
-    try:
-        command = soundfence_command(
-            "sweep", sweep_file(parameters), "--out", "out", "--workers", 2
-        )
-        result = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    finally:
-        server.shutdown()
+    speech = str(Path(__file__).parents[2] / "datamodules" / "speech")
+    monkeypatch.setenv("VOICES", speech)
+    words = ["soundfence", "train", "localize/paper", *TINY, "data.speech=${envvar:VOICES}"]
+    file = sweep_file(parameters, command=words)
+    command = soundfence_command("sweep", file, "--out", "out", "--workers", 2)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
     assert "wandb agent lab/soundfence/sweep1" in result.stderr and server.agents == ["sweep1"] * 2
     sent = yaml.safe_load(server.config)
@@ -237,3 +295,39 @@ def test_logged_in_the_real_client_creates_the_sweep_and_its_agents_run_it(monke
         ("second", "finished"),
     }
     assert load_config("out/trials/first/config.yaml").optim.lr == 1e-5
+    assert load_config("out/trials/first/config.yaml").data.speech == speech
+    for text in (server.config, Path("out/sweep.yaml").read_text()):
+        assert "data.speech=${envvar:VOICES}" in text and speech not in text
+
+
+def test_an_interrupted_hosted_trial_is_requeued_and_a_larger_count_adds_trials(server):
+    parameters = {"seed": {"min": 0, "max": 9}}
+    rule = {"type": "hyperband", "min_iter": 1}
+    file = sweep_file(parameters, method="random", early_terminate=rule)
+    steps = ["trainer.max_steps=200", "trainer.log_every_n_steps=1"]
+    sweep = soundfence_command("sweep", file, *steps, "--out", "out", "--workers", 1, "--count")
+    history = Path("out/trials/first/history.jsonl")
+
+    server.queue = [order("first", {"seed": 1})]
+    first = subprocess.Popen([*sweep, "1"], start_new_session=True)
+    while not history.exists():
+        assert first.poll() is None
+        time.sleep(0.02)
+    os.killpg(first.pid, signal.SIGTERM)
+    assert first.wait(120) == 128 + signal.SIGTERM and trials()[0]["state"] == "interrupted"
+    assert any('"preempting":true' in body for _, body in server.streamed)
+
+    server.queue = [order("first", {"seed": 1}, "resume")]
+    subprocess.run([*sweep, "1"], check=True, timeout=300)
+    assert trials()[0]["state"] == "finished" and history.read_text().count("train/loss") == 200
+
+    subprocess.run([*sweep, "3"], check=True, timeout=300)
+    assert server.agents == ["sweep1", "sweep1", "sweep2"]
+    assert yaml.safe_load(server.config)["run_cap"] == 3
+    assert "first" in server.sweeps[-1]["priorRunsFilters"]
+
+
+def test_a_trial_that_hyperband_ends_is_not_requeued():
+    assert not hosted._was_interrupted(Stopped(signal.SIGTERM), hyperband=True)
+    assert hosted._was_interrupted(Stopped(signal.SIGTERM), hyperband=False)
+    assert hosted._was_interrupted(Stopped(signal.SIGINT), hyperband=True)
