@@ -6,7 +6,7 @@ NODES ?= 4,6,10,15,20,25,30
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test lint sweep ablation bench gpu format
+.PHONY: setup demo test floors lint sweep ablation bench gpu format
 
 setup: $(READY)
 
@@ -43,6 +43,14 @@ lint: $(READY)
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+
+# The tests, with the lowest version of each dependency that pyproject.toml allows.
+floors:
+	$(PYTHON) -m venv --clear build/floors
+	sed -nE '/^dependencies/,/^]/s/ *"([a-z0-9_-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml \
+		> build/floors/constraints.txt
+	build/floors/bin/pip install --quiet --constraint build/floors/constraints.txt --editable ".[dev]"
+	build/floors/bin/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 format: $(READY)
 	$(BIN)/ruff format .

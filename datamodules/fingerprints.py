@@ -31,6 +31,6 @@ def corpus_fingerprint(folder: str, is_speech: bool) -> str:
     """Names count too, since they decide the speakers and the splits."""
     corpus = open_corpus(folder, is_speech)
     speakers = [pieces for split in corpus.splits.values() for pieces in split.values()]
-    files = sorted({piece.path for pieces in speakers for piece in pieces})
+    files = sorted({piece.file.path for pieces in speakers for piece in pieces})
     names = [file.relative_to(corpus.folder).as_posix() for file in files]
     return digest([names, files_fingerprint(files)])
