@@ -29,7 +29,8 @@ def files_fingerprint(files: Sequence[Path]) -> str:
 
 def corpus_fingerprint(folder: str, is_speech: bool) -> str:
     """Names count too, since they decide the speakers and the splits."""
-    corpus = open_corpus(folder, is_speech)
+    # Called as the scenes call it, or its cache would index the folder again.
+    corpus = open_corpus(folder) if is_speech else open_corpus(folder, is_speech=False)
     speakers = [pieces for split in corpus.splits.values() for pieces in split.values()]
     files = sorted({piece.file.path for pieces in speakers for piece in pieces})
     names = [file.relative_to(corpus.folder).as_posix() for file in files]

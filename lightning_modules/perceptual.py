@@ -6,6 +6,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -64,14 +65,28 @@ class Judges:
     def _start(self, clips: tuple[np.ndarray, ...]) -> Future:
         single = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         try:
-            pool = get_reusable_executor(
-                self.workers, timeout=30, env=single, initializer=_ignore_ctrl_c
-            )
-            return pool.submit(self.score, *clips)
+            with _deaf_to_time_limit():
+                pool = get_reusable_executor(
+                    self.workers, timeout=30, env=single, initializer=_ignore_ctrl_c
+                )
+                return pool.submit(self.score, *clips)
         except BrokenProcessPool as error:
             failed: Future = Future()
             failed.set_exception(error)
             return failed
+
+
+@contextmanager
+def _deaf_to_time_limit() -> Iterator[None]:
+    """Processes started in here inherit a blocked SIGUSR1, which would kill loky's own helpers."""
+    if not hasattr(signal, "SIGUSR1"):
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _ignore_ctrl_c() -> None:

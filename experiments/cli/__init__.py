@@ -55,7 +55,8 @@ def main() -> None:
     except OSError as error:
         if error.strerror is None:
             raise
-        sys.exit(f"Error: {error.filename2 or error.filename or 'A file'}: {error.strerror}.")
+        file = error.filename2 or error.filename or "A file could not be read or written"
+        sys.exit(f"Error: {file}: {error.strerror}.")
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and not OUT_OF_MEMORY.search(str(error)):
             raise

@@ -1,5 +1,6 @@
 import math
 import os
+import signal
 from types import SimpleNamespace
 
 import numpy as np
@@ -131,3 +132,14 @@ def test_muon_steps_as_torchs_own_does():
 def test_the_rate_rises_and_then_falls_to_zero():
     rates = [OptimConfig(lr=2, warmup=0.2).rate(done) for done in (0.1, 0.2, 0.6, 1)]
     assert all(math.isclose(a, b, abs_tol=0.01) for a, b in zip(rates, [1, 2, 1, 0], strict=True))
+
+
+def test_a_judge_outlives_the_signals_that_make_training_save():
+    def signalled(*_):
+        signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(signal.SIGUSR1)
+        return {"stoi": 1.0}
+
+    judges = Judges(1, signalled)
+    judges.submit("ticket", np.zeros(1))
+    assert list(judges.collect()) == [("ticket", {"stoi": 1.0})]
