@@ -118,6 +118,8 @@ class Manifest:
                 )
         require(splits["train"] or not training, f"{self.file} has no train rows.")
         candidates = splits["test"] or splits["valid"]
+        if not splits["test"] and any(entry.is_among(seen) for entry in splits["train"]):
+            candidates = self.entries  # training held its test rows out of the train split
         require(candidates, f"{self.file} has no valid or test rows to score.")
         splits["test"] = [entry for entry in candidates if not entry.is_among(seen)]
         require(
@@ -131,7 +133,8 @@ class Manifest:
         """What a model has seen once it is trained on this. Validation rows choose its settings."""
         splits = self.splits(True, seen)
         rows = [*splits["train"], *splits["valid"]]
-        return {*seen, *(row.sound for row in rows), *(row.place for row in rows)}
+        sounds = {row.sound for row in rows} - {row.sound for row in splits["test"]}
+        return {*seen, *sounds, *(row.place for row in rows)}
 
 
 @lru_cache(maxsize=128)

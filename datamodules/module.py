@@ -72,10 +72,16 @@ class SceneDataModule(LightningDataModule):
     ) -> None:
         super().__init__()
         self.config, self.seed, self.seen = config, seed, seen
+        self.usual_workers = default_workers(torch.cuda.is_available(), ranks_here=1)
         self.scenes = self.datasets(simulator or SimulatorConfig(), training)
 
     def datasets(self, simulator: SimulatorConfig, training: bool) -> dict[str, Any]:
         return {split: self.Scenes(self.config, simulator, self.seed, split) for split in SPLITS}
+
+    def setup(self, stage: str) -> None:
+        if self.trainer:
+            on_gpu = self.trainer.strategy.root_device.type == "cuda"
+            self.usual_workers = default_workers(on_gpu, self.trainer.num_devices)
 
     def ranks(self) -> tuple[int, int]:
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
@@ -101,16 +107,9 @@ class SceneDataModule(LightningDataModule):
             self.scenes[split],
             batch_sampler=batches,
             collate_fn=partial(Described, split),
-            num_workers=self.workers(),
+            num_workers=self.usual_workers if self.config.workers is None else self.config.workers,
             worker_init_fn=leave_signals_to_parent,
         )
-
-    def workers(self) -> int:
-        if self.config.workers is not None:
-            return self.config.workers
-        if self.trainer:
-            return default_workers(self.trainer.strategy.root_device, self.trainer.num_devices)
-        return default_workers(torch.device("cuda" if torch.cuda.is_available() else "cpu"), 1)
 
     def transfer_batch_to_device(
         self, batch: "Described", device: torch.device, dataloader_idx: int

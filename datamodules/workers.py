@@ -4,7 +4,6 @@ import os
 import signal
 import threading
 
-import torch
 from lightning.pytorch.utilities import suggested_max_num_workers
 
 MAX_GPU_WORKERS = 8
@@ -13,11 +12,9 @@ STOP_SIGNALS = [
 ]
 
 
-def default_workers(device: torch.device, ranks_here: int) -> int:
+def default_workers(on_gpu: bool, ranks_here: int) -> int:
     """A GPU would wait for speech to be read. On a CPU, workers take the network's own cores."""
-    if device.type == "cpu":
-        return 0
-    return min(MAX_GPU_WORKERS, suggested_max_num_workers(ranks_here))
+    return min(MAX_GPU_WORKERS, suggested_max_num_workers(ranks_here)) if on_gpu else 0
 
 
 def leave_signals_to_parent(worker: int) -> None:

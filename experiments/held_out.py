@@ -40,8 +40,8 @@ def what_is_scored(data: SceneDataModule) -> dict[str, Any]:
         return {}
     scored, rows = data.scenes["test"].entries, data.manifest.entries
     sentence = f"Scored {len(scored)} of the {len(rows)} rows of {data.manifest.file}"
-    if rows[0].split:
-        sentence += f", from its {scored[0].split} split"
     if any(row.is_among(data.seen) for row in rows):
         sentence += ": those held out from training and validation"
+    elif scored[0].split:
+        sentence += f": its {scored[0].split} split"
     return {"scored": f"{sentence}.", "recordings": [str(row.path) for row in scored]}

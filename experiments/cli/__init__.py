@@ -12,8 +12,12 @@ import typer
 from ...acoustics.errors import InputError, Stopped
 from . import experimenting, fencing, locating
 
-# How torch's allocators, C++ and MKL say it, all in a RuntimeError.
-OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|bad_alloc|enough memory", re.I)
+OUT_OF_MEMORY = "Out of memory. In experiments, lower data.batch_size, data.seconds or data.nodes."
+# What torch's allocators, C++, MKL and libsndfile say in a RuntimeError, and what it means.
+RUNTIME_CAUSES = {
+    "out of memory|can't allocate memory|bad_alloc|enough memory": OUT_OF_MEMORY,
+    r"System error\.$": "An audio file could not be read or written; the disk may be full.",
+}
 
 app = typer.Typer(
     help="Locate a talker from scattered microphones, and fence speech by zone.",
@@ -57,13 +61,13 @@ def main() -> None:
             raise
         file = error.filename2 or error.filename or "A file could not be read or written"
         sys.exit(f"Error: {file}: {error.strerror}.")
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not OUT_OF_MEMORY.search(str(error)):
-            raise
-        sys.exit(
-            "Error: Out of memory. For simulated scenes, lower data.batch_size, data.seconds or "
-            "data.nodes."
-        )
+    except MemoryError:
+        sys.exit(f"Error: {OUT_OF_MEMORY}")
+    except RuntimeError as error:
+        for words, cause in RUNTIME_CAUSES.items():
+            if re.search(words, str(error)):
+                sys.exit(f"Error: {cause}")
+        raise
     except Stopped as stop:
         sys.exit(128 + stop.signal_number)
     except KeyboardInterrupt:

@@ -2,6 +2,7 @@
 
 import os
 import resource
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,6 @@ QUICK = [
     "data.batch_size=1", "data.nodes=4", "wandb.mode=disabled", "trainer.accelerator=cpu",
 ]  # fmt: skip
 TINY = ["localize/paper", *QUICK, "model.name=e2esl", "model.width=16", "trainer.max_steps=1"]
-FILE_SIZE = resource.RLIMIT_FSIZE
 SPEECH = Path(__file__).parents[2] / "datamodules" / "speech"
 
 
@@ -82,14 +82,21 @@ def test_no_output_replaces_a_file_of_another_kind(cli, name, command):
     assert Path(name).read_text() == '{"mine": 1}'
 
 
+@contextmanager
+def file_size_limit(size):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
 def test_a_full_disk_is_named_and_the_last_checkpoint_is_kept(cli):
     assert not cli("train", *TINY, "--out", "run").error
-    before, limits = Path("run/checkpoints/last.ckpt").read_bytes(), resource.getrlimit(FILE_SIZE)
-    resource.setrlimit(FILE_SIZE, (len(before) // 2, limits[1]))
-    try:
+    before = Path("run/checkpoints/last.ckpt").read_bytes()
+    with file_size_limit(len(before) // 2):
         result = cli("train", "--resume", "run", "trainer.max_steps=2")
-    finally:
-        resource.setrlimit(FILE_SIZE, limits)
     assert "File too large" in result.error
     assert [path.read_bytes() for path in Path("run/checkpoints").iterdir()] == [before]
 
@@ -123,6 +130,11 @@ def test_scoring_is_not_in_tf32(cli, command):
 
 def test_a_gpu_gets_workers_from_its_share_of_the_cores(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(32), raising=False)
-    gpu = torch.device("cuda")
-    assert (default_workers(gpu, 1), default_workers(gpu, 8)) == (8, 3)
-    assert default_workers(torch.device("cpu"), 1) == 0
+    assert (default_workers(True, 1), default_workers(True, 8)) == (8, 3)
+    assert default_workers(False, 1) == 0
+
+
+def test_a_full_disk_is_named_when_audio_is_written(cli):
+    with file_size_limit(40_000):
+        result = cli("simulate", "fence/poster", "data.seconds=0.5", "--out", "scenes")
+    assert "disk" in result.error and not list(Path("scenes").rglob("*.wav"))

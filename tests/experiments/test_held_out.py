@@ -102,3 +102,14 @@ def test_a_version_1_model_is_taken_to_have_seen_what_training_would_take(cli, h
         model.save(Path(file))
     assert scored(cli, "run", "lab/manifest.csv") == {held_out, "scene0006", "scene0007"}
     assert scored(cli, "alone.safetensors", "lab/six.csv") == {held_out}
+
+
+def test_with_no_test_split_a_run_is_scored_on_what_it_held_out_of_the_train_split(cli, held_out):
+    rows = rows_of("lab/six.csv")
+    write("lab/two.csv", [row | {"split": "train" if n else "valid"} for n, row in enumerate(rows)])
+    assert not cli("train", *QUIET, *TUNING, "data.manifest=lab/two.csv", "--out", "two").error
+    (own,) = (
+        load_config(QUIET[0], ["data.manifest=lab/two.csv"]).datamodule().scenes["test"].entries
+    )
+    assert scored(cli, "two", "lab/two.csv") == {own.path.parent.name}
+    assert scored(cli, "srp-phat", "lab/two.csv") == {"scene0000"}
