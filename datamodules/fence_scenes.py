@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..acoustics import Layout, Zone
+from ..acoustics import SAMPLE_RATE, Layout, Zone
 from ..acoustics.devices import to_device
 from ..acoustics.zones import mirror_axis
 from ..networks.fencing import Array, FenceExample
@@ -97,12 +97,13 @@ class FenceScenes(Scenes):
         mics = (centre + array + slip).clip(0, size)
         room, t60 = self.build_room(walls, config, size, sources, mics)
 
+        lead_in = round(config.lead_in * SAMPLE_RATE)
         samples = self.samples(config)
-        dry = self.speech.clips(voices, self.split, len(sources) - noisy, samples)
+        dry = self.speech.clips(voices, self.split, len(sources) - noisy, lead_in + samples)
         if noisy:
-            dry = np.vstack([dry, noise_clip(voices, config.noise, self.split, samples)])
+            dry = np.vstack([dry, noise_clip(voices, config.noise, self.split, samples, lead_in)])
         return FenceScene(
-            index, layout, room, t60, dry, microphones, draw(walls, config.snr_db),
+            index, layout, room, t60, dry, microphones, draw(walls, config.snr_db), lead_in,
             azimuths, classes_of(zones, azimuths), levels, config.diffuse_noise,
         )  # fmt: skip
 
@@ -138,7 +139,7 @@ class FenceScenes(Scenes):
         return azimuths, levels, noisy
 
     def render(self, scenes: Sequence[FenceScene], device: torch.device) -> FenceBatch:
-        samples = scenes[0].dry.shape[1]
+        samples = scenes[0].dry.shape[1] - scenes[0].lead_in
         recorder = Recorder([scene.microphones for scene in scenes], device)
         if scenes[0].diffuse:
             mics = to_device([scene.room.mics for scene in scenes], device)

@@ -11,13 +11,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.signal import lfilter
 from torch import Tensor
 
 from ..acoustics import SAMPLE_RATE, SPEED_OF_SOUND, Grid, Layout
 from ..acoustics.devices import to_device
 from ..acoustics.layout import MAX_MICS
 from ..networks.locating import DOUBTS, MIN_NODES, Nodes
-from ..simulators import diffuse_noise
+from ..processing.search import beyond, widened
+from ..simulators import Room, diffuse_noise
+from .corpus import SPLITS
 from .localize_settings import LocalizeData
 from .microphones import Microphones, Recorder
 from .scenes import Scene, Scenes, rms
@@ -26,6 +29,9 @@ from .sounds import noise_clip
 
 NEAREST_NODE = 0.05
 EDGE = 0.01  # keeps points off the walls
+TABLE_HEIGHT, GROUP_REACH = 0.75, (0.02, 0.4)
+SHADE_DB, MISTYPED_METRES = (3.0, 15.0), (0.3, 2.0)
+OUTVOTING_NODES = 7  # this many can tell a misplaced node, and answer without it
 
 
 @dataclass
@@ -94,6 +100,53 @@ def _in_cells(
     return np.column_stack([plan, rng.uniform(*heights, len(cells))])
 
 
+def _mounted(rng: np.random.Generator, size: np.ndarray) -> np.ndarray:
+    """[MAX_MICS, 3]: groups of one to four, each flat on a wall, the ceiling or a table."""
+    centres = rng.uniform([0, 0, 0.5], size - [0, 0, 0.3], (MAX_MICS, 3))
+    normals = rng.integers(3, size=MAX_MICS)  # the axis that is at right angles to the surface
+    surfaces = np.array([[0, size[0]], [0, size[1]], [TABLE_HEIGHT, size[2]]])
+    centres[np.arange(MAX_MICS), normals] = surfaces[normals, rng.integers(2, size=MAX_MICS)]
+    sizes = rng.integers(1, rng.integers(1, 5), MAX_MICS, endpoint=True)
+    group = np.repeat(np.arange(MAX_MICS), sizes)[:MAX_MICS]
+    along_surface = np.arange(3) != normals[group, None]
+    offsets = rng.uniform(*GROUP_REACH) * rng.uniform(-1, 1, (MAX_MICS, 3)) * along_surface
+    return (centres[group] + offsets).clip(EDGE, size - EDGE)
+
+
+def _misplaced(rng: np.random.Generator, told: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """The positions with two swapped, or with one mistyped along x or y."""
+    told, pair = told.copy(), rng.permutation(len(told))[:2]
+    if rng.random() < 0.5:
+        told[pair] = told[pair[::-1]]
+    else:
+        axis = rng.integers(2)
+        towards_middle = np.sign(size[axis] / 2 - told[pair[0], axis])
+        told[pair[0], axis] += towards_middle * rng.uniform(*MISTYPED_METRES)
+    return told.clip(0, size)
+
+
+def _with_direct_gains(rng: np.random.Generator, config: LocalizeData, room: Room) -> Room:
+    """Scales the talker's direct sound by where they face, and by what shades each node."""
+    if not ends(config.facing_db)[1] and not ends(config.shaded)[1]:
+        return room
+    facing, towards = rng.uniform(0, 2 * np.pi), room.mics - room.sources[0]
+    ahead = towards @ [np.cos(facing), np.sin(facing), 0] / np.linalg.norm(towards, axis=1)
+    decibels = draw(rng, config.facing_db) * (ahead - 1 / 3)
+    shade = (rng.random(MAX_MICS) < draw(rng, config.shaded)) * rng.uniform(*SHADE_DB, MAX_MICS)
+    gains = np.ones((len(room.sources), len(room.mics)))
+    gains[0] = 10 ** ((decibels - shade[: len(room.mics)]) / 20)
+    return dataclasses.replace(room, direct_gains=gains)
+
+
+def _clap(rng: np.random.Generator, samples: int) -> np.ndarray:
+    """One burst of noise, bright or dull, that dies away within 0.2 to 20 ms. Of unit power."""
+    decay = SAMPLE_RATE * 2e-4 * 100 ** rng.random()
+    since = np.arange(samples) - rng.integers(int(0.2 * samples), int(0.85 * samples))
+    noise = lfilter([1], [1, -rng.uniform(-0.3, 0.9)], rng.standard_normal(samples))
+    burst = noise * np.exp(-since.clip(0) / decay) * ((since >= 0) & (since < 20 * decay))
+    return (burst / burst.std()).astype(np.float32)
+
+
 def _place_nodes(
     rng: np.random.Generator, config: LocalizeData, grid: Grid
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -114,6 +167,9 @@ def _place_nodes(
     if rng.random() < config.clustered:
         kept = np.append(rng.uniform(0.15, 0.8, 2), rng.choice([0.0, 1.0]))
         true = true[0] + (true - true[0]) * kept
+    (mounting,) = rng.spawn(1)
+    if mounting.random() < config.mounted:
+        true = _mounted(mounting, size)
     low, high = ends(config.position_error)
     error = np.full(
         3, (low + 0.003) * ((high + 0.003) / (low + 0.003)) ** rng.random() - 0.003
@@ -130,7 +186,7 @@ class LocalizeScenes(Scenes):
     def describe(
         self, index: int, config: LocalizeData, rng: np.random.Generator, run: np.random.Generator
     ) -> LocalizeScene:
-        placing, hardware, walls, voices = rng.spawn(4)
+        placing, hardware, walls, voices, furniture, typing = rng.spawn(6)
         count = draw_count(run, (self.training and config.train_nodes) or config.nodes)
         grid, talker = self._room_and_talker(index, config, rng)
         size = grid.high
@@ -142,6 +198,7 @@ class LocalizeScenes(Scenes):
             touching = np.linalg.norm(true - source, axis=1) < NEAREST_NODE
             true[touching, 2] = source[2] + NEAREST_NODE * (1 if source[2] < size[2] / 2 else -1)
         room, t60 = self.build_room(walls, config, size, sources, true)
+        room = _with_direct_gains(furniture, config, room)
 
         synchronized = ends(config.clock_ms)[1] == 0
         offsets = draw(hardware, config.clock_ms) * hardware.uniform(-1, 1, MAX_MICS)
@@ -154,8 +211,12 @@ class LocalizeScenes(Scenes):
                 : max(MIN_NODES, int(count * hardware.uniform(0.5, 2)))
             ]
             told[moved] = told[np.roll(moved, 1)]
+        elif typing.random() < config.misplaced:
+            told = _misplaced(typing, told, size)
+            mismatch = 0 if count >= OUTVOTING_NODES else 1 + DOUBTS.index("order")
         # With clock offsets the sound starts early, so that every node hears it throughout.
         lead = round(ends(config.clock_ms)[1] * SAMPLE_RATE / 1000)
+        lead_in = round(config.lead_in * SAMPLE_RATE)
         starts = (lead + offsets[:count] * SAMPLE_RATE / 1000).round().astype(int)
         samples = self.samples(config)
 
@@ -164,15 +225,18 @@ class LocalizeScenes(Scenes):
         speed = SPEED_OF_SOUND * (1 + config.speed_error * rng.triangular(-1, 0, 1))
         layout = Layout(told, size if has_room else None, error, heights, synchronized, speed)
         low, high = layout.search_box()
-        if ((talker < low) | (talker > high)).any():
+        if not low[2] <= talker[2] <= high[2]:
             heights = _heights(config.talker_height, size)
-            layout = dataclasses.replace(layout, room=size, source_height=heights)
+            layout = dataclasses.replace(layout, source_height=heights)
+        while beyond(layout, talker) > 0:
+            layout = widened(layout)
         return LocalizeScene(
             index=index,
             layout=layout,
             room=room,
             t60=t60,
-            dry=self._sounds(voices, config, samples + 2 * lead, noisy),
+            dry=self._sounds(voices, config, lead_in, samples + 2 * lead, noisy),
+            lead_in=lead_in,
             microphones=_microphones(rng, config, count),
             snr_db=draw(walls, config.snr_db),
             talker=talker,
@@ -187,30 +251,34 @@ class LocalizeScenes(Scenes):
     def _room_and_talker(
         self, index: int, config: LocalizeData, rng: np.random.Generator
     ) -> tuple[Grid, np.ndarray]:
-        rooms = config.train_rooms if self.training else config.test_rooms
+        rooms = config.test_rooms if self.split == "test" else config.train_rooms
         size = np.array(rooms[index % len(rooms)], float) if rooms else config.draw_room(rng)
         grid = Grid(np.zeros(3), size, config.cells)
         if not config.in_cells:
             return grid, _anywhere(rng, config, size, config.talker_height)[0]
         turn, room = divmod(index, len(rooms) or 1)
         # Shuffled, so that the first few scenes are already spread over the room.
-        order = np.random.default_rng([self.seed, room]).permutation(grid.cells**2)
+        shuffling = np.random.default_rng([self.seed, room, SPLITS.index(self.split)])
+        order = shuffling.permutation(grid.cells**2)
         cell = order[[turn % len(order)]]
         return grid, _in_cells(rng, grid, cell, _heights(config.talker_height, size))[0]
 
     def _sounds(
-        self, rng: np.random.Generator, config: LocalizeData, samples: int, noisy: bool
+        self, rng: np.random.Generator, config: LocalizeData, lead_in: int, heard: int, noisy: bool
     ) -> np.ndarray:
-        if rng.random() < config.other_sounds:
+        kind, samples = rng.random(), lead_in + heard
+        if 1 - kind <= config.claps:
+            sounds = [np.pad(_clap(rng, heard), (lead_in, 0))]
+        elif kind < config.other_sounds:
             folder = config.noise if rng.random() < 0.7 else None
-            sounds = [noise_clip(rng, folder, self.split, samples)]
+            sounds = [noise_clip(rng, folder, self.split, heard, lead_in)]
         else:
             sounds = [self.speech.clips(rng, self.split, 1, samples)[0]]
             if rng.random() < config.brief:
-                end = int(samples * rng.uniform(0.15, 0.8))
+                end = lead_in + int(heard * rng.uniform(0.15, 0.8))
                 sounds[0] *= ((end - np.arange(samples)) / 160).clip(0, 1)
         if noisy:
-            sounds.append(noise_clip(rng, config.noise, self.split, samples))
+            sounds.append(noise_clip(rng, config.noise, self.split, heard, lead_in))
         return np.array(sounds)
 
     def render(self, scenes: Sequence[LocalizeScene], device: torch.device) -> LocalizeBatch:

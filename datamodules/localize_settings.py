@@ -18,7 +18,7 @@ class LocalizeData(DataConfig):
     train_nodes: Span = None  # unset: as `nodes`
     cells: int = 15  # along each side of the room
     # Rooms as [x, y, z], taken in turn, with the talker in each cell in turn. Empty: random rooms.
-    train_rooms: list[Any] = field(default_factory=list)
+    train_rooms: list[Any] = field(default_factory=list)  # for validation too
     test_rooms: list[Any] = field(default_factory=list)
     # True: nodes lie in distinct cells, and models are told only the cell.
     # False: they lie anywhere, and models are told their positions to within `position_error`.
@@ -30,12 +30,19 @@ class LocalizeData(DataConfig):
     snr_against: str = "received"  # or "source": the dry speech, before the 1/(4πd) loss
     clock_ms: Span = 0.0  # each node's clock is off by up to this
     speed_error: float = 0.0  # the layout's speed of sound is off by up to this fraction
+    # The direct sound is a third of this quieter to the talker's side, and this much louder ahead
+    # and quieter behind than that.
+    facing_db: Span = 0.0
+    shaded: Span = 0.0  # the share of the nodes whose direct sound is a further 3 to 15 dB down
 
     # Shares of the scenes:
     clustered: float = 0.0  # the nodes cover only part of the room, often at one height
+    mounted: float = 0.0  # the nodes are in small groups on the walls, the ceiling and tables
+    misplaced: float = 0.0  # one node is 0.3 to 2 m from where the layout says, or two are swapped
     unmeasured: float = 0.0  # the layout gives no room, or no talker height
     faulty: float = 0.0  # some channels are inverted, dead, or only hiss
     other_sounds: float = 0.0  # the source is not speech
+    claps: float = 0.0  # the source is one short burst
     brief: float = 0.0  # the source sounds for only part of the clip
     mismatched: float = 0.0  # channels are shuffled, or clocks are off, and the layout is silent
 
@@ -51,7 +58,8 @@ class LocalizeData(DataConfig):
         self.check("speed_error", within=(0, 0.1))
         self.check("clock_ms", within=(0, 1000))
         shares = ("clustered", "unmeasured", "faulty", "other_sounds", "brief", "mismatched")
-        self.check(*shares, within=(0, 1))
+        self.check("facing_db", within=(0, 30))
+        self.check(*shares, "shaded", "mounted", "misplaced", "claps", within=(0, 1))
         sizes = np.array(self.extreme_rooms())
         self.check("wall_margin", within=(0, 0.45 * sizes[:, :2].min()))
         self.check("node_height", "talker_height", within=(0, MAX_ROOM_SIDE))
@@ -77,7 +85,7 @@ class LocalizeData(DataConfig):
         idle = super().idle_keys()
         if self.in_cells:
             idle |= dict.fromkeys(
-                ("position_error", "wall_margin", "clustered"), "set data.in_cells=false"
+                ("position_error", "wall_margin", "clustered", "mounted"), "set data.in_cells=false"
             )
         if self.train_rooms and self.test_rooms:
             idle |= dict.fromkeys(

@@ -27,11 +27,12 @@ class Scene:
     dry: np.ndarray  # [source, sample], each of unit power
     microphones: Microphones
     snr_db: float
+    lead_in: int  # the samples of `dry` that sound before the recording starts
 
     @property
     def shape(self) -> tuple[Any, ...]:
         """Scenes of one shape render as one batch."""
-        return len(self.layout.mics), self.dry.shape[1], self.layout.synchronized
+        return len(self.layout.mics), self.dry.shape[1], self.lead_in, self.layout.synchronized
 
 
 class Scenes(torch.utils.data.Dataset):
@@ -94,7 +95,8 @@ class Scenes(torch.utils.data.Dataset):
             oversample=self.simulator.train_oversample if self.training else EXACT_OVERSAMPLE,
         )
         dry = to_device(np.concatenate([scene.dry for scene in scenes]), device)
-        wet, counts = convolve(dry, responses), np.array([[len(scene.dry)] for scene in scenes])
+        wet = convolve(dry, responses, scenes[0].lead_in)
+        counts = np.array([[len(scene.dry)] for scene in scenes])
         if np.ptp(counts):
             rows = counts.cumsum(0) - (counts - np.arange(counts.max())).clip(1)
             wet = wet.index_select(0, to_device(rows.ravel(), device, torch.int64))

@@ -37,6 +37,7 @@ class DataConfig:
     noise: str | None = None  # unset: generated noise
     seconds: float = 2.0
     train_seconds: float | None = None
+    lead_in: float = 0.5  # seconds for which the room has been sounding at the first sample
     train_scenes: int | None = None  # unset: endless
     valid_scenes: int = 100
     test_scenes: int = 1000
@@ -65,6 +66,7 @@ class DataConfig:
 
     def __post_init__(self) -> None:
         self.check("seconds", "train_seconds", within=(0.25, MAX_SECONDS), single=True)
+        self.check("lead_in", within=(0, 10))
         self.check("valid_scenes", "test_scenes", within=(1, MAX_SCENES))
         self.check("train_scenes", within=(1, MAX_TRAIN_SCENES))
         self.check("batch_size", "group_size", "eval_batch_size", within=(1, 4096))

@@ -8,12 +8,17 @@ from .corpus import open_corpus
 
 
 def noise_clip(
-    rng: np.random.Generator, folder: str | None, split: str, samples: int
+    rng: np.random.Generator, folder: str | None, split: str, samples: int, lead_in: int = 0
 ) -> np.ndarray:
-    """A steady or transient sound of unit power."""
+    """A steady or transient sound of unit power.
+
+    Its end is repeated as the lead-in, so that a lone knock cannot fall before the recording.
+    """
     if folder:
-        return open_corpus(folder, is_speech=False).clips(rng, split, 1, samples)[0]
-    return generated_noise(rng, samples)
+        clip = open_corpus(folder, is_speech=False).clips(rng, split, 1, samples)[0]
+    else:
+        clip = generated_noise(rng, samples)
+    return np.pad(clip, (lead_in, 0), mode="wrap")
 
 
 def generated_noise(rng: np.random.Generator, samples: int) -> np.ndarray:

@@ -1,15 +1,16 @@
 """Impulse responses. Every backend has one convention: gain 1/(4πd), arrival at d/c."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..acoustics import SAMPLE_RATE
+from ..acoustics import SAMPLE_RATE, SPEED_OF_SOUND
 from ..acoustics.audio import check_rate
+from ..acoustics.devices import to_device
 from ..acoustics.errors import InputError, require, unknown
 from .gpurir import gpurir_responses, require_gpurir
 from .images import fft_size, image_responses, kernel_for
@@ -17,6 +18,7 @@ from .rooms import ABSORPTIONS, Room, check_points, check_room, wall_reflection
 
 BACKENDS = ("auto", "numba", "torch", "triton", "gpurir")
 EXACT_OVERSAMPLE = 8
+RINGING_SECONDS = 0.02  # of the interpolating filter and the high-pass, after a sound arrives
 
 
 @dataclass
@@ -54,11 +56,30 @@ def simulate(
     oversample: int = EXACT_OVERSAMPLE,
 ) -> Tensor:
     """[source, mic, sample] for the sources of all the rooms, which have equally many mics."""
-    if backend == "gpurir":
-        responses = gpurir_responses(rooms, sample_rate, device, high_pass)
-    else:
-        responses = image_responses(rooms, sample_rate, device, backend, oversample, high_pass)
-    return responses.unflatten(0, (-1, len(rooms[0].mics)))
+
+    def responses_of(rooms: Sequence[Room]) -> Tensor:
+        if backend == "gpurir":
+            paths = gpurir_responses(rooms, sample_rate, device, high_pass)
+        else:
+            paths = image_responses(rooms, sample_rate, device, backend, oversample, high_pass)
+        return paths.unflatten(0, (-1, len(rooms[0].mics)))
+
+    responses = responses_of(rooms)
+    if any(room.direct_gains is not None for room in rooms):
+        direct = responses_of([_without_walls(room) for room in rooms])
+        extra = to_device(np.concatenate([_direct_gains(room) - 1 for room in rooms]), device)
+        responses[..., : direct.shape[-1]] += extra[..., None] * direct
+    return responses
+
+
+def _without_walls(room: Room) -> Room:
+    seconds = float(np.linalg.norm(room.size)) / SPEED_OF_SOUND + RINGING_SECONDS
+    return replace(room, reflection=np.zeros((3, 2)), seconds=min(seconds, room.seconds))
+
+
+def _direct_gains(room: Room) -> np.ndarray:
+    unchanged = np.ones((len(room.sources), len(room.mics)))
+    return unchanged if room.direct_gains is None else room.direct_gains
 
 
 def room_impulse_responses(
@@ -97,11 +118,15 @@ def _metres(values: Any, what: str) -> np.ndarray:
         raise InputError(f"{what} must hold numbers in rows of [x, y, z].") from None
 
 
-def convolve(signals: Tensor, responses: Tensor) -> Tensor:
-    """[source, sample] through [source, mic, tap] -> [source, mic, sample], without the tail."""
+def convolve(signals: Tensor, responses: Tensor, lead_in: int = 0) -> Tensor:
+    """[source, sample] through [source, mic, tap] -> [source, mic, sample].
+
+    The first `lead_in` samples are left out, and so is the tail.
+    """
     samples = signals.shape[-1]
     responses = responses[..., :samples]
-    size = fft_size(samples + responses.shape[-1])
+    # The tail may wrap round onto the samples that are left out.
+    size = fft_size(samples + max(0, responses.shape[-1] - lead_in))
     spectrum = torch.fft.rfft(responses, size)
     spectrum *= torch.fft.rfft(signals, size)[:, None]
-    return torch.fft.irfft(spectrum, size)[..., :samples]
+    return torch.fft.irfft(spectrum, size)[..., lead_in:samples]

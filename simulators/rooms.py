@@ -25,6 +25,7 @@ class Room:
     seconds: float  # the length of its responses
     # [source, 3]: a source's gain towards u is 1 - |aim| + aim·u, so 0.5 long is a cardioid
     aim: np.ndarray | None = None
+    direct_gains: np.ndarray | None = None  # [source, mic]: scale the direct sound alone
 
 
 def shortest_t60(size: np.ndarray) -> float:

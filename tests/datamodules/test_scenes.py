@@ -164,3 +164,30 @@ def test_any_number_of_zones_and_talkers(render):
     )
     assert batch.parts.shape == (1, 6, 3, 8000)
     assert batch.scenes[0].classes.tolist() == [0, 0, 1, 1, 2, 2, 3, 3, 4, 4]
+
+
+@pytest.mark.parametrize("config", ["localize/sparse", "fence/poster"])
+def test_the_room_is_already_sounding_at_the_first_sample(config, render):
+    """From silence, nothing but noise is heard until the sound has crossed the room."""
+
+    def opening_db(*settings):
+        shares = []
+        for index in range(4):
+            batch = render(config, "data.snr_db=90", "data.seconds=0.5", *settings, index=index)
+            audio = batch.audio if config.startswith("localize") else batch.mixture
+            shares.append(audio[..., :12].square().mean() / audio.square().mean())
+        return 10 * np.log10(np.median(shares))
+
+    assert opening_db() > -20 > opening_db("data.lead_in=0")
+
+
+def test_validation_and_test_scenes_share_neither_rooms_nor_the_order_of_cells():
+    def places(split, *settings):
+        scenes = load_config("localize/paper", ["data.nodes=4", *settings]).datamodule().scenes
+        drawn = [scenes[split][index] for index in range(10)]
+        cells = [tuple((15 * s.talker / s.room.size)[:2].astype(int)) for s in drawn]
+        return {tuple(scene.room.size) for scene in drawn}, cells
+
+    assert not places("valid")[0] & places("test")[0]
+    same_room = ["data.train_rooms=[[5, 6, 3]]", "data.test_rooms=[[5, 6, 3]]"]
+    assert len(set(places("valid", *same_room)[1]) & set(places("test", *same_room)[1])) < 3

@@ -105,3 +105,19 @@ def test_diffuse_noise_is_white_and_has_a_sinc_coherence():
             measured[2:-1], np.sinc(2 * hertz * distance / 343)[2:-1], atol=0.07
         )
     assert coherence(noise[0], noise[3], nperseg=256)[1][3:].max() < 0.01
+
+
+def test_direct_gains_scale_the_direct_sound_and_leave_the_echoes(error_db):
+    points = [np.array(values, float) for values in (SIZE, [SOURCE], MICS)]
+    plain = Room(*points, np.full((3, 2), 0.8), 0.2)
+    alone = Room(*points, np.zeros((3, 2)), 0.2)
+    shaded = Room(*points, plain.reflection, 0.2, direct_gains=np.array([[0.25, 2]]))
+    whole, direct, found = (simulate([room], CPU)[0] for room in (plain, alone, shaded))
+    assert error_db(found, whole + torch.tensor([[-0.75], [1]]) * direct) < -50
+
+
+@pytest.mark.parametrize("lead_in", [0, 100, 700, 1500])
+def test_a_lead_in_is_convolved_and_left_out(lead_in, error_db):
+    dry, responses = torch.randn(1, 2048), torch.randn(1, 2, 700)
+    whole = fftconvolve(dry[:, None], responses, axes=-1)
+    assert error_db(convolve(dry, responses, lead_in), whole[..., lead_in:2048]) < -100

@@ -15,7 +15,10 @@ data:
   talker_height: [0.3, 2.0]
   position_error: [0, 0.5]
   speed_error: 0.01
-  snr_db: [5, 45]
+  snr_db: [0, 45]
+  lead_in: 0.2
+  facing_db: [0, 10]
+  shaded: [0, 0.3]
   point_noise: 0.3
   point_snr_db: [5, 30]
   wall_spread: 1.0
@@ -25,21 +28,28 @@ data:
   clipped: 0.1
   band_limited: 0.25
   clustered: 0.35
+  mounted: 0.3
+  misplaced: 0.12
   unmeasured: 0.25
   faulty: 0.2
   other_sounds: 0.15
+  claps: 0.08
   brief: 0.2
-  mismatched: 0.12
+  mismatched: 0.1
   variants:
     real: {share: 13}
-    real-short: {share: 7, train_seconds: 0.5, brief: 0}
-    real-far: {share: 5, room_side: [4, 10], nodes: [6, 16], position_error: [0, 0.05], clustered: 1}
+    real-short: {share: 7, train_seconds: 0.5, brief: 0, claps: 0.3}
+    real-far: {share: 5, room_side: [4, 10], nodes: [6, 16], position_error: [0, 0.05], clustered: 1,
+               mounted: 0, unmeasured: 0.5}
     real-small: {share: 12, room_side: [2, 8], position_error: [0, 0.05]}
+    real-mounted: {share: 14, room_side: [3, 8], room_height: [2.3, 3.2], t60: [0.3, 0.9],
+                   nodes: [4, 16], position_error: [0.01, 0.05], mounted: 0.8, clustered: 0,
+                   facing_db: [5, 10], snr_db: [15, 40]}
     real-many: {share: 2, nodes: [17, 64]}
     real-unsynced: {share: 5, room_side: [2, 10], nodes: [3, 24], clock_ms: [5, 50], mismatched: 0.05}
     # The three protocols' conditions, in rooms of random size.
     cells: &cells
-      share: 24
+      share: 16
       <<: &clean
         node_height: [1, 2]
         talker_height: [1, 2]
@@ -53,6 +63,11 @@ data:
         clipped: 0
         band_limited: 0
         clustered: 0
+        mounted: 0
+        misplaced: 0
+        facing_db: 0
+        shaded: 0
+        claps: 0
         unmeasured: 0
         faulty: 0
         other_sounds: 0
@@ -64,11 +79,11 @@ data:
       t60: [0.3, 1.0]
       snr_db: [20, 50]
       snr_against: source
-    cells-many: {<<: *cells, share: 12, nodes: [13, 32]}
+    cells-many: {<<: *cells, share: 8, nodes: [13, 32]}
     cells-unsynced: {<<: *cells, share: 5, nodes: [8, 32], clock_ms: 50, gain_db: 6, mismatched: 0}
     surveyed:
       <<: *clean
-      share: 15
+      share: 10
       room_side: [3, 7]
       nodes: [4, 8]
       wall_margin: 0.3
