@@ -16,7 +16,7 @@ from ..acoustics.errors import require, unknown
 from ..acoustics.files import beside
 from ..acoustics.recording import Recording
 from ..acoustics.tables import Row, read_positions
-from ..inference.localizer import main_clips, scan
+from ..inference.takes import Take
 from .corpus import SPLITS
 from .fingerprints import digest, files_fingerprint
 from .localize_scenes import LocalizeBatch
@@ -138,13 +138,12 @@ class Manifest:
 
 
 @lru_cache(maxsize=128)
-def _clips(entry: Entry, most: int) -> list[np.ndarray]:
-    recording = Recording.open(entry.path, entry.layout, quiet=True)
+def _clips(entry: Entry, most: int) -> list[tuple[np.ndarray, Layout]]:
     try:
-        skips, power = scan(recording, entry.layout)
+        take = Take.of(Recording.open(entry.path, entry.layout, quiet=True), entry.layout)
     except InputError as error:
         raise InputError(f"{entry.path}: {error}") from None
-    return [clip.copy() for clip in main_clips(recording, power, skips, most)]
+    return [(clip.copy(), take.layout) for clip in take.clips(take.main_starts(most=most))]
 
 
 class RecordedScenes(torch.utils.data.Dataset):
@@ -163,10 +162,10 @@ class RecordedScenes(torch.utils.data.Dataset):
         rng = np.random.default_rng([self.seed, self.training, index])
         entry = self.entries[rng.integers(len(self.entries)) if self.training else index]
         clips = _clips(entry, 4 if self.training else 1)
-        audio = clips[rng.integers(len(clips))]
+        audio, usable = clips[rng.integers(len(clips))]
         count = draw_count(rng, (self.training and self.config.train_nodes) or self.config.nodes)
         kept = rng.permutation(len(audio))[:count]
-        layout = entry.layout.subset(kept)
+        layout = usable.subset(kept)
         return RecordedScene(index, layout, audio[kept], np.array(entry.talker), self.config.cells)
 
     def render(self, scenes: Sequence[RecordedScene], device: torch.device) -> LocalizeBatch:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from ..acoustics.recording import Recording
 FRAMES_A_SECOND = SAMPLE_RATE // FRAME
 SCAN_BLOCK = 100 * FRAME
 CHANGE = 2.0  # in power; steady noise varies less from frame to frame
+FAINT = 3.0  # less than this, in a part of the band, may still be chance
+CLEAR = 10.0  # a sound this far above the background needs no closer look
+PART_EDGES_HZ = (200, 1000, 2500, 7500)
 CHANCE_PEAK = 5.5  # deviations
 ACTIVE_RANGE_DB = 30.0
 MIN_FRAMES = 5
@@ -21,24 +24,55 @@ ALIGN_SECONDS = 180  # of each channel, to find that gap
 TOLERATED_FRAMES = 3  # the model itself takes offsets up to about this
 
 
-def _powers(audio: np.ndarray) -> np.ndarray:
-    """[mic, frame]. Weighted to the band of speech, away from DC, hum, rumble and hiss."""
+def _bands() -> np.ndarray:
+    """[bin, band]: the band of speech, away from DC, hum, rumble and hiss; then parts of it."""
     hertz = np.fft.rfftfreq(FRAME, 1 / SAMPLE_RATE)
-    weights = (hertz >= 200) * hertz**2 / (hertz**2 + 500**2) / (1 + (hertz / 4000) ** 4)
+    speech = (hertz >= 200) * hertz**2 / (hertz**2 + 500**2) / (1 + (hertz / 4000) ** 4)
+    parts = [(hertz >= low) & (hertz < high) for low, high in pairwise(PART_EDGES_HZ)]
+    return np.stack([speech, *parts], axis=1)
+
+
+def _powers(audio: np.ndarray) -> np.ndarray:
+    """[mic, frame, band]"""
     frames = frames_of(audio)
     window = np.hanning(FRAME + 1)[:-1].astype(np.float32)
-    return np.abs(np.fft.rfft((frames - frames[..., :1]) * window)) ** 2 @ weights
+    return np.abs(np.fft.rfft((frames - frames[..., :1]) * window)) ** 2 @ _bands()
 
 
 def _typical(powers: np.ndarray) -> np.ndarray:
-    """Near the channels' median, so that one hissing or bumped node does not count."""
-    return np.quantile(powers, 0.6, axis=0)
+    """[frame, band]. Near the median of the channels that are not muted, so that one hissing or
+    bumped node does not count."""
+    muted = (powers == 0).sum(0, keepdims=True)
+    place = muted + (0.6 * (len(powers) - muted)).astype(int)
+    return np.take_along_axis(np.sort(powers, axis=0), place.clip(max=len(powers) - 1), 0)[0]
+
+
+def smoothed(power: np.ndarray) -> np.ndarray:
+    return np.convolve(power, np.ones(MIN_FRAMES) / MIN_FRAMES, "same")
+
+
+def _contrast(power: np.ndarray) -> float:
+    """How many times the background the loudest tenth of a second is."""
+    smooth = smoothed(power[power > 0]) if power.any() else np.ones(1)
+    return float(smooth.max() / np.quantile(smooth, 0.2))
+
+
+def _telling_band(powers: np.ndarray) -> np.ndarray:
+    """[frame, band] -> [frame]: the whole band or, if noise fills that, the part that is clearest.
+
+    A part holds fewer bins, so its power wanders more, and is smoothed.
+    """
+    whole, *parts = powers.T
+    if _contrast(whole) >= CLEAR:
+        return whole
+    clearest = max([whole, *parts], key=_contrast)
+    return smoothed(clearest) * (clearest > 0)
 
 
 def loudness(recording: Recording, skips: Sequence[int] | None = None) -> np.ndarray:
     """[frame]: the power that most channels hear."""
-    blocks = [_typical(_powers(block)) for block in recording.blocks(SCAN_BLOCK, skips)]
-    return np.concatenate([np.zeros(0), *blocks])
+    blocks = recording.blocks(SCAN_BLOCK, skips)
+    return _telling_band(np.concatenate([_typical(_powers(block)) for block in blocks]))
 
 
 def sound_threshold(power: np.ndarray) -> float:
@@ -59,9 +93,9 @@ def has_new_sound(power: np.ndarray, smooth: np.ndarray, threshold: float) -> bo
     return rise > CHANGE or power[-quarter:].mean() > 0.1 * power[:quarter].mean()
 
 
-def is_steady(clip: np.ndarray) -> bool:
-    power = _typical(_powers(clip))
-    return not power.any() or power.max() <= CHANGE * np.quantile(power[power > 0], 0.2)
+def change_in(clip: np.ndarray) -> float:
+    """How far a clip's power rises above its own background: under CHANGE for a steady sound."""
+    return max(map(_contrast, _typical(_powers(clip)).T))
 
 
 def is_coherent(clip: np.ndarray) -> bool:
@@ -76,20 +110,21 @@ def is_coherent(clip: np.ndarray) -> bool:
     return peaks.sum() >= max(2, len(peaks) // 4)
 
 
-def loudest_stretches(power: np.ndarray, frames: int, most: int) -> list[int]:
-    """The first frames of separate stretches with the most sound above the background."""
+def main_stretches(power: np.ndarray, frames: int, most: int) -> list[int]:
+    """The first frames of separate stretches full of sound, spread evenly over all such."""
     if len(power) <= frames:
         return [0]
     floor = max(np.quantile(power[power > 0] if power.any() else power, 0.1), 1e-4 * power.max())
-    # In decibels, so that a long stretch of speech outweighs one slammed door.
-    sound = np.log(np.maximum(power / (2 * floor + 1e-300), 1))
-    totals = np.convolve(sound, np.ones(frames), "valid")
+    # In decibels, and only so many, so that long quiet speech outweighs a shout or a slammed door.
+    sound = np.log(np.clip(power / (CHANGE * floor + 1e-300), 1, CLEAR))
+    totals = np.convolve(sound + 1e-3 * power / (power.max() + 1e-300), np.ones(frames), "valid")
     starts: list[int] = []
     least = 0.5 * totals.max()
-    while len(starts) < most and totals.max() >= least:
+    while totals.max() >= least:
         starts.append(int(totals.argmax()))
         totals[max(0, starts[-1] - frames + 1) : starts[-1] + frames] = -1
-    return sorted(starts)
+    count = min(most, len(starts))
+    return [sorted(starts)[int((place + 0.5) * len(starts) / count)] for place in range(count)]
 
 
 def stretches(
@@ -113,7 +148,7 @@ def stretches(
 def start_offsets(recording: Recording) -> list[int]:
     """The samples to skip on each channel so that all hear the same moments, from their onsets."""
     blocks = islice(recording.blocks(SCAN_BLOCK), ALIGN_SECONDS * SAMPLE_RATE // SCAN_BLOCK)
-    powers = np.concatenate([_powers(block) for block in blocks], axis=1)
+    powers = np.concatenate([_powers(block)[..., 0] for block in blocks], axis=1)
     levels = np.log(powers + 0.03 * powers.mean(1, keepdims=True) + 1e-300)
     rises = np.diff(levels, axis=1).clip(0)
     rises -= rises.mean(1, keepdims=True)

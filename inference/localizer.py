@@ -2,64 +2,35 @@
 
 import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..acoustics import SAMPLE_RATE, Layout
-from ..acoustics.audio import FRAME
+from ..acoustics import Layout
 from ..acoustics.errors import require
 from ..acoustics.progress import Meter
 from ..acoustics.recording import Recording
-from ..networks.locating import MIN_NODES, Nodes
+from ..networks.locating import MIN_NODES
+from ..processing.bearing import is_compact
 from .activity import (
+    CHANGE,
+    FAINT,
     FRAMES_A_SECOND,
+    change_in,
     has_new_sound,
     is_coherent,
-    is_steady,
-    loudest_stretches,
-    loudness,
+    smoothed,
     sound_threshold,
-    start_offsets,
-    stretches,
 )
+from .answers import Extent, Found, Window, consensus, merged_heatmap
+from .directions import find_direction
 from .model_files import Model, load_model
-
-CLIP_SECONDS, MIN_SECONDS, MOST_CLIPS = 2.0, 0.25, 5
-MOST_VOTERS = 1000
-# The radius of an answer that knows nothing, as a share of the search box's diagonal, is over this.
-LOST = 0.2
-ADVICE = (
-    "The channels may not be in the layout's order, or its positions may be wrong.",
-    "The clocks may not be synchronized; for separate recorders, set 'synchronized: false'.",
-)
-UNSURE = "No position fits well: check the channel order, the positions and 'synchronized'."
-SILENT = (
-    "The recording holds only silence or steady background noise, so there is nothing to locate."
-)
-
-
-@dataclass(frozen=True)
-class Found:
-    position: tuple[float, float]
-    radius: float  # the talker is within it 90 % of the time; NaN for models that cannot say
-    heatmap: np.ndarray  # [y, x] over `extent`; sums to 1
-    extent: tuple[float, float, float, float]  # lowest x, highest x, lowest y, highest y
-    warnings: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Window:
-    """Seconds from the start. Position and radius are None in silence."""
-
-    start: float
-    end: float
-    position: tuple[float, float] | None = None
-    radius: float | None = None
+from .positions import PositionFinder
+from .takes import CLIP_FRAMES, MIN_SECONDS, SILENT, Take
 
 
 class Localizer:
@@ -82,102 +53,72 @@ class Localizer:
         )[1]
 
     def locate_recording(self, recording: Recording, layout: Layout) -> Found:
-        skips, power = scan(recording, layout)
-        answers = (self._hear(clip, layout) for clip in main_clips(recording, power, skips))
-        heard = [found for found in answers if found]
-        require(heard, SILENT)
-        return _consensus(heard)
+        take = Take.of(recording, layout)
+        found = self._agreed(take.clips(take.main_starts()), take, layout)
+        require(found, SILENT)
+        assert found is not None
+        return found
 
     def track_recording(
         self, recording: Recording, layout: Layout, window: float
     ) -> tuple[Found, list[Window]]:
-        """The position that most windows agree on, and the track."""
+        """The answer that most windows agree on, with the heat map of them all, and the track."""
         require(MIN_SECONDS <= window < math.inf, f"The window must be at least {MIN_SECONDS} s.")
-        skips, power = scan(recording, layout)
-        frames = min(round(min(window, CLIP_SECONDS) * FRAMES_A_SECOND), len(power))
-        smooth = np.convolve(power, np.ones(5) / 5, "same")
-        threshold = sound_threshold(power)
-
-        seconds = recording.seconds - (skips[0] / SAMPLE_RATE if skips else 0)
-        count = math.ceil(seconds / window - 1e-6)
-        times = [round(place * window, 6) for place in range(count)] + [seconds]
-        track = [Window(start, end) for start, end in itertools.pairwise(times)]
-        starts = {}
-        for place, span in enumerate(track):
-            first, last = (round(time * FRAMES_A_SECOND) for time in (span.start, span.end))
-            if has_new_sound(power[first:last], smooth[first:last], threshold):
-                start = first + loudest_stretches(power[first:last], frames, 1)[0]
-                starts[place] = min(start, len(power) - frames) * FRAME
-
-        meter, total, kept = Meter("Locating"), 0.0, []
-        clips = stretches(recording, list(starts.values()), frames * FRAME, skips)
-        for done, (place, clip) in enumerate(zip(starts, clips, strict=True)):
+        take = Take.of(recording, layout)
+        frames = min(round(window * FRAMES_A_SECOND), CLIP_FRAMES)
+        track, starts = _windows(take, window, frames)
+        clips = take.clips([start for some in starts.values() for start in some], frames)
+        meter, answers = Meter("Locating"), []
+        heatmaps: dict[Extent, Any] = {}
+        for done, (place, some) in enumerate(starts.items()):
             meter.update(done / len(starts))
-            if found := self._hear(clip, layout):
-                track[place] = replace(track[place], position=found.position, radius=found.radius)
-                total = total + found.heatmap
-                kept.append(replace(found, heatmap=np.zeros(0)))
+            if found := self._agreed(itertools.islice(clips, len(some)), take, layout):
+                track[place] = track[place].answered(found)
+                heatmaps[found.extent] = heatmaps.get(found.extent, 0) + found.heatmap
+                answers.append(replace(found, heatmap=np.zeros(0)))
         meter.close()
-        require(kept, SILENT)
-        # Times are those of the first microphone's recording.
-        late = recording.seconds - seconds
-        track = [replace(span, start=span.start + late, end=span.end + late) for span in track]
-        return replace(_consensus(kept), heatmap=np.asarray(total) / len(kept)), track
+        require(answers, SILENT)
+        heatmap, extent = merged_heatmap(heatmaps)
+        return replace(consensus(answers), heatmap=heatmap, extent=extent), track
 
-    @torch.inference_mode()
-    def _hear(self, clip: np.ndarray, layout: Layout) -> Found | None:
-        """None for background noise. A steady sound counts only if it comes from one place."""
+    def _agreed(self, clips: Iterable[np.ndarray], take: Take, whole: Layout) -> Found | None:
+        answers = (self._hear(clip, take.layout, whole) for clip in clips)
+        heard = [found for found in answers if found]
+        if not heard:
+            return None
+        found = consensus(heard)
+        return replace(found, warnings=take.notes + found.warnings)
+
+    def _hear(self, clip: np.ndarray, layout: Layout, whole: Layout) -> Found | None:
+        """None for background noise. A steady or faint sound counts only if it has a place."""
+        # A recorder may be muted for a while, or have stopped.
+        running = np.flatnonzero(np.ptp(clip, axis=1))
+        if len(running) < MIN_NODES:
+            return None
+        if len(running) < len(clip):
+            clip, layout = clip[running], layout.subset(running)
         clip = clip - clip.mean(1, keepdims=True)
-        steady = is_steady(clip)
-        if steady and not is_coherent(clip):
+        clip /= np.abs(clip).max()
+        change = change_in(clip)
+        if change <= CHANGE and not is_coherent(clip):
             return None
-        audio = torch.from_numpy(clip / max(np.abs(clip).max(), 1e-30))[None].to(self.device)
-        answer = self.model.network(audio, Nodes.from_layouts([layout], self.device))
-        low, high = (corner.tolist() for corner in layout.search_box())
-        x, y = answer.position[0].tolist()
-        heatmap = answer.heatmap[0].T.cpu().numpy()
-        found = Found((x, y), float(answer.radius), heatmap, (low[0], high[0], low[1], high[1]))
-        doubts = [0.0, 0.0] if answer.doubts is None else answer.doubts[0].tolist()
-        if steady and (_lost(found) or sum(doubts) > 0.5):
-            return None
-        if sum(doubts) > 0.5:
-            ranked = sorted(zip(doubts, ADVICE, strict=True), reverse=True)
-            warnings = tuple(text for p, text in ranked if p > 0.15)
-            return replace(found, warnings=warnings)
-        return replace(found, warnings=(UNSURE,)) if _lost(found) else found
+        faint = change < FAINT
+        if is_compact(layout):
+            return find_direction(clip, layout, faint)
+        finder = PositionFinder(self.model.network, self.device, whole.mics.mean(0))
+        return finder.find(clip, layout, faint)
 
 
-def scan(recording: Recording, layout: Layout) -> tuple[list[int] | None, np.ndarray]:
-    """Checks a recording, lines up its channels if need be, and measures each frame's power."""
-    require(len(layout.mics) >= MIN_NODES, f"Locating needs at least {MIN_NODES} microphones.")
-    require(
-        recording.seconds >= MIN_SECONDS,
-        f"The recording lasts {recording.seconds:.2f} s; locating needs {MIN_SECONDS} s.",
-    )
-    skips = None if layout.synchronized else start_offsets(recording)
-    power = loudness(recording, skips)
-    require(power.max() > 1e-30, SILENT)
-    return skips, power
-
-
-def main_clips(
-    recording: Recording, power: np.ndarray, skips: list[int] | None, most: int = MOST_CLIPS
-) -> Iterator[np.ndarray]:
-    frames = round(CLIP_SECONDS * FRAMES_A_SECOND)
-    starts = [frame * FRAME for frame in loudest_stretches(power, frames, most)]
-    return stretches(recording, starts, frames * FRAME, skips)
-
-
-def _lost(found: Found) -> bool:
-    left, right, bottom, top = found.extent
-    return found.radius > LOST * math.hypot(right - left, top - bottom)
-
-
-def _consensus(answers: list[Found]) -> Found:
-    """The answer that most others agree with. With several talkers, that is one of them."""
-    answers = answers[:: 1 + len(answers) // MOST_VOTERS]
-    positions = np.array([found.position for found in answers])
-    radii = np.nan_to_num([found.radius for found in answers], nan=0.3)
-    trust = 1 / (radii + 0.3)
-    costs = [trust @ np.linalg.norm(positions - one, axis=1).clip(max=1) for one in positions]
-    return answers[int(np.argmin(costs + 1e-3 * radii))]
+def _windows(take: Take, seconds: float, frames: int) -> tuple[list[Window], dict[int, list[int]]]:
+    """Every window, still empty, and the first frames of the clips of those that have sound."""
+    count = math.ceil(take.seconds / seconds - 1e-6)
+    times = [place * seconds for place in range(count)] + [take.seconds]
+    smooth, threshold = smoothed(take.power), sound_threshold(take.power)
+    track, starts = [], {}
+    for place, ends in enumerate(itertools.pairwise(times)):
+        start, end = (round(take.start + time, 6) for time in ends)
+        track.append(Window(start, end))
+        span = slice(*(round(time * FRAMES_A_SECOND) for time in ends))
+        if has_new_sound(take.power[span], smooth[span], threshold):
+            starts[place] = take.main_starts(span, frames)
+    return track, starts

@@ -2,16 +2,16 @@
 
 import dataclasses
 import logging
+import math
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from ..acoustics import Layout
 from ..acoustics.errors import require
 from ..acoustics.files import check_picture_name, protect_inputs, write_csv, write_json
 from ..acoustics.recording import Recording
-from .localizer import Localizer, Window
+from .answers import ANSWER_KEYS, Window
+from .localizer import Localizer
 
 log = logging.getLogger(__name__)
 
@@ -34,25 +34,23 @@ def locate_file(
         found, track = localizer.track_recording(recording, layout, window)
     for warning in found.warnings:
         log.warning(warning)
-    result = {"position": found.position, "radius": found.radius, "warnings": found.warnings}
+    result = {key: getattr(found, key) for key in ANSWER_KEYS}
     if track is not None:
         result["track"] = [dataclasses.asdict(span) for span in track]
     if out and out.suffix.lower() == ".json":
         write_json(out, result)
     elif out:
-        whole = [Window(0, recording.seconds, found.position, found.radius)]
+        whole = [Window(0, recording.seconds).answered(found)]
         write_csv(out, [_csv_row(span) for span in track or whole])
     if plot:
-        from .pictures import floor_plan, save_figure  # matplotlib takes half a second to load
+        from .pictures import answer_plan, save_figure  # matplotlib takes half a second to load
 
-        dots = np.array([(span.start, *span.position) for span in track or [] if span.position])
-        save_figure(
-            floor_plan(layout, found.heatmap, found.position, found.radius, track=dots), plot
-        )
+        save_figure(answer_plan(layout, found, track or []), plot)
     return result
 
 
 def _csv_row(span: Window) -> dict[str, float | None]:
     x, y = span.position or (None, None)
     row = {"start": span.start, "end": span.end, "x": x, "y": y, "radius": span.radius}
-    return {key: value and round(value, 3) for key, value in row.items()}
+    row |= {"azimuth": span.azimuth, "azimuth_error": span.azimuth_error}
+    return {key: None if v in (None, math.inf) else v and round(v, 3) for key, v in row.items()}

@@ -1,14 +1,22 @@
 """Pictures of answers: a floor plan with its heat map, and who was active when."""
 
+import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import LineCollection
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
-from matplotlib.patches import Circle
+from matplotlib.patches import Circle, Rectangle
 
 from ..acoustics import Layout
 from ..acoustics.files import replacing
+from ..processing.bearing import is_compact
+from .answers import Extent, Found, Window, extent_of
 
 HEAT_DECADES = 6
 
@@ -24,46 +32,94 @@ def literal(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def floor_plan(
-    layout: Layout,
-    heatmap: np.ndarray,
-    position: Any,
-    radius: float,
-    truth: np.ndarray | None = None,
-    track: np.ndarray | None = None,
-) -> Figure:
-    """heatmap [y, x] covers the layout's search box; track is [window, (seconds, x, y)]."""
-    low, high = layout.search_box()
-    shape = np.clip((high[1] - low[1]) / (high[0] - low[0]), 0.4, 1.4)
+def _floor_plan(layout: Layout, heatmap: np.ndarray, extent: Extent) -> tuple[Figure, Axes]:
+    """The heat map, [y, x] over `extent`, with the microphones and the walls."""
+    left, right, bottom, top = extent
+    shape = np.clip((top - bottom) / (right - left), 0.4, 1.4)
     figure = Figure(figsize=(6.4, 4.8 * shape + 1.3), layout="compressed")
     axes = figure.subplots()
     decades = np.log10(np.maximum(heatmap / heatmap.max(), 10.0**-HEAT_DECADES))
-    extent = (low[0], high[0], low[1], high[1])
     image = axes.imshow(decades, "Blues", vmin=-HEAT_DECADES, vmax=0, origin="lower", extent=extent)
     figure.colorbar(image, label="log₁₀ probability, relative to the peak")
     x, y, _ = layout.mics.T
-    axes.scatter(x, y, 26, "white", edgecolors="0.2", label="microphone")
-    for mic, point in enumerate(layout.mics[:, :2]):
+    axes.scatter(x, y, 26, "white", edgecolors="0.2", label="microphone", zorder=3)
+    for mic, point in enumerate([] if is_compact(layout) else layout.mics[:, :2]):
         label = literal(layout.label(mic))
         axes.annotate(label, point, (3, 3), textcoords="offset points", size=7, color="0.3")
-    if truth is not None:
-        axes.scatter(truth[0], truth[1], 170, "gold", marker="*", edgecolors="0.1", label="talker")
-    title = f"({position[0]:.2f}, {position[1]:.2f}) m"
-    if track is not None and len(track):
-        dots = axes.scatter(track[:, 1], track[:, 2], 22, track[:, 0], cmap="autumn", label="track")
-        figure.colorbar(dots, label="seconds")
-        title = f"{len(track)} windows with sound"
-    else:
-        axes.scatter(position[0], position[1], 70, "crimson", marker="+", label="estimate")
-        if np.isfinite(radius):
-            axes.add_patch(Circle(position, radius, fill=False, color="crimson", linestyle="--"))
-            title += f", 90 % within {radius:.2f} m"
-    if truth is not None:
-        title += f"; error {np.linalg.norm(truth[:2] - position):.2f} m"
+    if layout.room is not None and extent != extent_of(layout):
+        axes.add_patch(Rectangle((0, 0), *layout.room[:2], fill=False, color="0.2", label="room"))
     axes.set(xlabel="x (m)", ylabel="y (m)", xlim=extent[:2], ylim=extent[2:])
+    return figure, axes
+
+
+def _titled(figure: Figure, axes: Axes, title: str) -> Figure:
     axes.set_title(title, size=11)
     figure.legend(loc="outside lower center", ncols=4, frameon=False)
     return figure
+
+
+def _mark_position(axes: Axes, position: Any, radius: float) -> str:
+    axes.scatter(position[0], position[1], 70, "crimson", marker="+", label="estimate")
+    title = f"({position[0]:.2f}, {position[1]:.2f}) m"
+    if np.isfinite(radius):
+        axes.add_patch(Circle(position, radius, fill=False, color="crimson", linestyle="--"))
+        title += f", 90 % within {radius:.2f} m"
+    return title
+
+
+def _rays(centre: np.ndarray, azimuths: Sequence[float], extent: Extent) -> np.ndarray:
+    """[ray, end, axis]: from the centre to beyond the picture's edge."""
+    turns, length = np.radians(azimuths), math.dist(extent[::2], extent[1::2])
+    ends = centre[:2] + length * np.stack([np.cos(turns), np.sin(turns)], axis=1)
+    return np.stack(np.broadcast_arrays(centre[:2], ends), axis=1)
+
+
+def _mark_direction(axes: Axes, centre: np.ndarray, found: Found) -> str:
+    ray = _rays(centre, [found.azimuth], found.extent)[0]
+    axes.plot(*ray.T, color="crimson", label="direction")
+    title = f"{found.azimuth:.0f}°"
+    if found.mirror_azimuth is not None:
+        ray = _rays(centre, [found.mirror_azimuth], found.extent)[0]
+        axes.plot(*ray.T, color="crimson", linestyle=":", label="its mirror image")
+        title += f" or {found.mirror_azimuth:.0f}°"
+    if np.isfinite(found.azimuth_error):
+        title += f", 90 % within {found.azimuth_error:.0f}°"
+    return title + "; distance unknown"
+
+
+def _mark_track(axes: Axes, centre: np.ndarray, extent: Extent, heard: Sequence[Window]) -> str:
+    """A dot for each position, and a ray for each direction alone, coloured by time."""
+    colours = ScalarMappable(Normalize(heard[0].start, heard[-1].end), "autumn")
+    if placed := [span for span in heard if span.position]:
+        x, y = np.array([span.position for span in placed]).T
+        axes.scatter(x, y, 22, colours.to_rgba(np.array([s.start for s in placed])), label="track")
+    if aimed := [span for span in heard if not span.position]:
+        rays = _rays(centre, [span.azimuth or 0.0 for span in aimed], extent)
+        shades = colours.to_rgba(np.array([span.start for span in aimed]))
+        axes.add_collection(LineCollection(list(rays), colors=shades, lw=1, label="directions"))
+    axes.figure.colorbar(colours, ax=axes, label="seconds")
+    return f"{len(heard)} windows with sound"
+
+
+def answer_plan(layout: Layout, found: Found, track: Sequence[Window] = ()) -> Figure:
+    figure, axes = _floor_plan(layout, found.heatmap, found.extent)
+    if heard := [span for span in track if span.azimuth is not None]:
+        title = _mark_track(axes, layout.mics.mean(0), found.extent, heard)
+    elif found.position:
+        title = _mark_position(axes, found.position, found.radius)
+    else:
+        title = _mark_direction(axes, layout.mics.mean(0), found)
+    return _titled(figure, axes, title)
+
+
+def floor_plan(
+    layout: Layout, heatmap: np.ndarray, position: Any, radius: float, truth: np.ndarray
+) -> Figure:
+    """An estimate beside the truth. heatmap [y, x] covers the layout's search box."""
+    figure, axes = _floor_plan(layout, heatmap, extent_of(layout))
+    axes.scatter(truth[0], truth[1], 170, "gold", marker="*", edgecolors="0.1", label="talker")
+    title = _mark_position(axes, position, radius)
+    return _titled(figure, axes, f"{title}; error {np.linalg.norm(truth[:2] - position):.2f} m")
 
 
 def activity(levels: dict[str, np.ndarray], seconds: float) -> Figure:

@@ -21,19 +21,27 @@ def lag_axis(like: Tensor) -> Tensor:
     return torch.arange(like.shape[-1], device=like.device) - like.shape[-1] // 2
 
 
-def block_spectra(signals: Tensor, lags: int) -> Tensor:
-    """[batch, node, sample] -> [batch, node, block, bin]. Blocks keep the pairs' FFTs short."""
-    size = max(MIN_BLOCK, 2 ** math.ceil(math.log2(1.5 * lags)))
-    return torch.fft.rfft(pad(signals, (0, -signals.shape[-1] % size)).unflatten(-1, (-1, size)))
+def block_spectra(signals: Tensor, lags: int, with_margins: bool = False) -> Tensor:
+    """[batch, node, sample] -> [batch, node, block, bin]. Blocks keep the pairs' FFTs short.
+
+    A block is padded with zeros or, `with_margins`, takes in half the lags on either side. One of
+    each kind correlate exactly, even where a clap reaches two nodes in different blocks.
+    """
+    size = max(MIN_BLOCK, 2048 * math.ceil(2 * lags / 2048))
+    hop = size - lags
+    signals = pad(signals, (0, -signals.shape[-1] % hop))
+    if with_margins:
+        return torch.fft.rfft(pad(signals, (lags // 2, lags // 2)).unfold(-1, size, hop))
+    return torch.fft.rfft(signals.unflatten(-1, (-1, hop)), size)
 
 
 def cross_correlations(spectra: Tensor, others: Tensor, lags: int) -> Tensor:
-    """[batch, node, other, lag], peaking at how much later the node hears than the other."""
+    """[batch, node, other, lag], peaking at how much later the node hears than the other.
+
+    Both are `block_spectra`, and `others` has the margins.
+    """
     cross = _MatrixPerBin.apply(spectra, others.transpose(1, 2).conj())
-    circle = torch.fft.irfft(cross)
-    window = torch.cat([circle[..., -lags // 2 :], circle[..., : lags // 2]], dim=-1)
-    # At a longer lag, less of a block overlaps itself.
-    return window / (1 - lag_axis(window).abs() / circle.shape[-1])
+    return torch.fft.irfft(cross)[..., -lags:].contiguous()
 
 
 def _sum_of_products(left: Tensor, right: Tensor) -> Tensor:

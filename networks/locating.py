@@ -8,10 +8,12 @@ from torch import Tensor
 
 from ..acoustics import SAMPLE_RATE, Layout
 from ..acoustics.devices import to_device
+from ..processing.search import usual_reach
 from .network import Network
 
 MIN_NODES = 3
 MAX_CLOCK_OFFSET = 0.05  # seconds, either way, that unsynchronized nodes may be off by
+FALL_OFF = 4  # of the talkers beyond any distance, a quarter are beyond twice that
 DOUBTS = ("order", "clocks")
 
 
@@ -22,6 +24,7 @@ class Nodes(NamedTuple):
     high: Tensor
     samples_per_metre: Tensor  # [batch]
     synchronized: bool
+    reach: Tensor  # [batch]: from the nodes' centre, where `log_prior` begins to fall
 
     @classmethod
     def from_layouts(cls, layouts: Sequence[Layout], device: torch.device) -> "Nodes":
@@ -30,12 +33,21 @@ class Nodes(NamedTuple):
             for one in layouts
         ]
         mics, error, low, high, speed = (to_device(c, device) for c in zip(*rows, strict=True))
-        return cls(mics, error, low, high, speed, layouts[0].synchronized)
+        reach = to_device([usual_reach(one) for one in layouts], device)
+        return cls(mics, error, low, high, speed, layouts[0].synchronized, reach)
 
     @property
     def variance(self) -> Tensor:
         """[batch, 3], of a position that is uniform within its error."""
         return self.error.square() / 3
+
+    def log_prior(self, points: Tensor) -> Tensor:
+        """[batch, point, 3] -> [batch, point]. Where no walls are known, far places are unlikely.
+
+        From far away every distance gives nearly the same delays, and there is ever more space.
+        """
+        metres = (points - self.mics.mean(1, keepdim=True))[..., :2].norm(dim=-1)
+        return -FALL_OFF * (metres / self.reach[:, None]).clamp(min=1).log()
 
     def longest_lag(self) -> int:
         """In samples, between any two nodes."""

@@ -76,13 +76,14 @@ class SrpPhat(LocalizerNetwork):
         # The floor keeps bands with no sound, as in upsampled audio, from being whitened.
         white = istft(spectrum * (power_of(spectrum) + 1e-5).rsqrt(), audio.shape[-1])
         lags = lag_count(nodes._replace(synchronized=True).longest_lag())
-        spectra = block_spectra(white / (white.norm(dim=-1, keepdim=True) + 1e-20), lags)
+        white = white / (white.norm(dim=-1, keepdim=True) + 1e-20)
+        spectra, others = block_spectra(white, lags), block_spectra(white, lags, with_margins=True)
         count = audio.shape[1]
         rows = max(1, PAIRS_AT_ONCE // count)
         blocks = []
         for start in range(0, count - 1, rows):
             part = slice(start, start + rows)
-            table = cross_correlations(spectra[:, part], spectra[:, start + 1 :], lags)
+            table = cross_correlations(spectra[:, part], others[:, start + 1 :], lags)
             blocks.append((part, table * table.new_ones(table.shape[1:3]).triu()[..., None]))
         return blocks
 

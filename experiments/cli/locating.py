@@ -35,7 +35,14 @@ def locate(
 
 
 def _describe(answer: dict[str, Any]) -> str:
-    if answer["position"] is None:
+    if answer["azimuth"] is None:
         return "silence"
+    if answer["position"] is None:
+        sides = [side for key in ("azimuth", "mirror_azimuth") if (side := answer[key]) is not None]
+        direction = " or ".join(f"{round(side) % 360}°" for side in sides)
+        mirrored = " (a line hears both alike)" * (len(sides) > 1)
+        error = answer["azimuth_error"]
+        within = f", within {error:.0f}° (90 %)" if error >= 0 else ""
+        return f"direction {direction}{mirrored}{within}; the distance is unknown"
     within = f", within {answer['radius']:.2f} m (90 %)" if answer["radius"] >= 0 else ""
     return "x = {:.2f} m, y = {:.2f} m".format(*answer["position"]) + within

@@ -6,13 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool1d
 
-from ..correlation import (
-    at_lags,
-    lag_axis,
-)
-from ..locating import (
-    pick,
-)
+from ..correlation import at_lags, lag_axis
+from ..locating import Nodes, pick
+from .hearing import echoes
+from .likelihood import ranges
+
+GUESS_ERROR = 0.05  # metres, on top of the grid's step and the nodes' position error
 
 
 class Pairs(NamedTuple):
@@ -39,3 +38,35 @@ def agreed_arrivals(pairs: Pairs, expected: Tensor, deviation: Tensor) -> Tensor
     arrivals = lags[(pick(votes.transpose(1, 2), column) + prior).argmax(-1)] * ~own
     shifts = (lags - pick(arrivals, pairs.anchors)[..., None])[:, None].expand_as(votes)
     return lags[(0.4 * at_lags(votes, shifts).sum(2) + prior).argmax(-1)]
+
+
+class Timing(NamedTuple):
+    """Each node's arrival, sought near where a guess puts it."""
+
+    arrived: Tensor  # [batch, node, 1]: metres of travel, from an unknown moment
+    lags: Tensor  # [batch, node, anchor]: the pairs' delays, in whole samples
+    echoes: Tensor  # [batch, node, ECHO_FEATURES]
+    lateness: Tensor  # [batch, node]: against the guess, in deviations
+
+    @classmethod
+    def near(cls, pairs: Pairs, nodes: Nodes, guess: Tensor, step: Tensor) -> "Timing":
+        metres, variance = ranges(nodes, guess[:, None], step)
+        rate = nodes.samples_per_metre[:, None, None]
+        deviation = (variance + GUESS_ERROR**2).sqrt()
+        whole = agreed_arrivals(pairs, metres * rate, deviation * rate)
+        lags = whole[:, :, None] - pick(whole, pairs.anchors)[:, None]
+        heard, fractions = echoes(pairs.correlations, lags, pairs.distinct)
+        arrived = (whole + fractions)[..., None] / rate
+        late = arrived - metres
+        lateness = (late - late.quantile(0.5, 1, keepdim=True)) / deviation
+        return cls(arrived, lags, heard, lateness[..., 0])
+
+    def clues(self, pairs: Pairs) -> Tensor:
+        """[batch, node, 5]: how well the pairs support each arrival, and how late it is."""
+        assert pairs.chances is not None
+        around = self.lags[..., None] + torch.arange(-1, 2, device=self.lags.device)
+        support = at_lags(pairs.chances, around).sum(-1) * pairs.distinct
+        others = pairs.distinct.sum(-1)
+        trust = ((support + 1e-3).log() * pairs.distinct).sum(-1) / others / 3
+        lateness = [self.lateness.asinh(), self.lateness.abs().asinh()]
+        return torch.stack([support.sum(-1) / others, support.amax(-1), trust, *lateness], dim=-1)

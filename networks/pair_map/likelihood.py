@@ -14,6 +14,15 @@ ZOOMS, ZOOM_GRID, ZOOM_DEVIATIONS = 3, (14, 14, 7), 3.5
 DESCENT_STEPS = 6
 PROPOSAL_SCALES = (0.004, 0.015, 0.05, 0.15, 0.5)
 PROPOSALS = 64  # at each scale, round each centre
+# The most that distances count against any place, in nats, where there are arrival times too. One
+# more node whose arrival agrees is worth more. In real rooms the share of direct sound, from which
+# distances are judged, also follows where the talker faces and what the microphone is mounted on.
+DISTANCE_SAY = 3.0
+
+
+def least_distance_score(scores: Tensor) -> Tensor:
+    """scores [batch, point], over the whole search box -> [batch, 1]"""
+    return scores.amax(1, keepdim=True) - DISTANCE_SAY
 
 
 class Distances(NamedTuple):
@@ -22,6 +31,11 @@ class Distances(NamedTuple):
     log_metres: Tensor  # [batch, node, 1]
     log_variance: Tensor  # [batch, node, 1]
     shared_weight: Tensor  # [batch, 1, 1]: the inverse variance of the log of that factor
+    least_score: Tensor | None = None  # [batch, 1]
+
+    def bounded(self, metres: Tensor) -> "Distances":
+        """With no more than DISTANCE_SAY. `metres` are those of points all over the search box."""
+        return self._replace(least_score=least_distance_score(self.score(metres)))
 
     def score(self, metres: Tensor) -> Tensor:
         """metres [batch, node, point] -> the log-likelihood, [batch, point]."""
@@ -32,7 +46,8 @@ class Distances(NamedTuple):
         squares = weights * (misses - shared).square()
         heavy_tailed = 8 * (squares / 8).log1p() + self.log_variance
         common = self.shared_weight * shared.square() + (total / self.shared_weight).log()
-        return -0.5 * (heavy_tailed.sum(1) + common[:, 0])
+        score = -0.5 * (heavy_tailed.sum(1) + common[:, 0])
+        return score if self.least_score is None else score.logaddexp(self.least_score)
 
 
 class Arrivals(NamedTuple):
@@ -72,6 +87,25 @@ def ranges(nodes: Nodes, points: Tensor, step: Tensor | None = None) -> tuple[Te
     return (square - shortening).clamp(min=1e-8).sqrt(), variance
 
 
+def descend(nodes: Nodes, arrived: Tensor, timing_variance: Tensor, points: Tensor) -> Tensor:
+    """Gauss-Newton steps from points [batch, point, 3] to where the arrivals fit best.
+
+    The moment of speaking is a fourth unknown. `arrived` is [batch, node, 1], in metres, and
+    `timing_variance` is the same or [batch, node, point].
+    """
+    damping = torch.diag(points.new_tensor([4.0, 4.0, 4.0, 1e-3]))
+    for _ in range(DESCENT_STEPS):
+        metres, variance = ranges(nodes, points)
+        towards = (points[:, :, None] - nodes.mics[:, None]) / metres.mT[..., None]
+        slopes = pad(towards, (0, 1), value=1.0)  # [batch, point, node, unknown]
+        weighted = slopes.mT / (variance + timing_variance).mT[:, :, None]
+        misses = weighted @ (arrived - metres).mT[..., None]
+        move = torch.linalg.solve_ex(weighted @ slopes + damping, misses).result[..., :3, 0]
+        points = points + move.nan_to_num().clamp(-0.5, 0.5)
+        points = points.clamp(nodes.low[:, None], nodes.high[:, None])
+    return points
+
+
 class Likelihood(NamedTuple):
     nodes: Nodes
     distances: Distances
@@ -79,7 +113,7 @@ class Likelihood(NamedTuple):
 
     def score(self, points: Tensor, step: Tensor | None = None) -> Tensor:
         metres, variance = ranges(self.nodes, points, step)
-        score = self.distances.score(metres)
+        score = self.distances.score(metres) + self.nodes.log_prior(points)
         return score if self.arrivals is None else score + self.arrivals.score(metres, variance)
 
     def zoom(self, points: Tensor, step: Tensor, chances: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -90,7 +124,8 @@ class Likelihood(NamedTuple):
         if self.arrivals is None or self.nodes.mics.shape[1] < 4:
             return found
         # Sharp arrivals can peak outside the box that the blurred grid chose.
-        rivals = torch.stack([self._descend(centre), pick(found[0], found[2].argmax(1))], dim=1)
+        peak = descend(self.nodes, self.arrivals.metres, self.arrivals.variance, centre[:, None])
+        rivals = torch.stack([peak[:, 0], pick(found[0], found[2].argmax(1))], dim=1)
         missed = self.score(rivals).diff() < -1
         if not missed.any():
             return found
@@ -103,21 +138,6 @@ class Likelihood(NamedTuple):
             chances = self.score(points, step).softmax(1)
             centre, reach = _box_round(points, step, chances)
         return points, step, chances
-
-    def _descend(self, point: Tensor) -> Tensor:
-        """Gauss-Newton steps on the arrivals, with the moment of speaking as a fourth unknown."""
-        assert self.arrivals is not None
-        damping = torch.diag(point.new_tensor([4.0, 4.0, 4.0, 1e-3]))
-        for _ in range(DESCENT_STEPS):
-            metres, variance = ranges(self.nodes, point[:, None])
-            slopes = pad((point[:, None] - self.nodes.mics) / metres, (0, 1), value=1.0)
-            weighted = (slopes / (variance + self.arrivals.variance)).mT
-            misses = weighted @ (self.arrivals.metres - metres)
-            move = torch.linalg.solve_ex(weighted @ slopes + damping, misses).result[:, :3, 0]
-            point = (point + move.nan_to_num().clamp(-0.5, 0.5)).clamp(
-                self.nodes.low, self.nodes.high
-            )
-        return point
 
     def log_density(self, truth: Tensor, peak: Tensor) -> Tensor:
         """[batch]: at the truth, relative to a uniform density over the search box.

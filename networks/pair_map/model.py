@@ -2,9 +2,11 @@
 
 1. Each node is whitened, with learned weights that favour direct sound.
 2. Each is correlated with the few that sound nearest (the anchors), so time is linear in nodes.
-3. Each pair's delay distribution and each node's distance are summed into a coarse map.
-4. From that map's peak, each node gets one arrival time and a trust in it. Their likelihood, which
-   knows how position error acts along each line of sight, is searched to the millimetre.
+3. Each pair's delay distribution and each node's distance are summed into a coarse map. The
+   distances may settle a tie between arrival times, but are never allowed to outvote them.
+4. From that map's peak, each node gets one arrival time and a trust in it; where enough nodes
+   agree, those that heard an echo are overruled. The arrivals' likelihood, which knows how position
+   error acts along each line of sight, is searched to the millimetre.
 5. The answer mixes the coarse and the fine map by a learned belief that the peak was the right one.
 """
 
@@ -17,7 +19,6 @@ from torch.nn.functional import avg_pool1d
 
 from ...acoustics.errors import require
 from ..correlation import (
-    at_lags,
     block_spectra,
     blur,
     cross_correlations,
@@ -36,13 +37,23 @@ from ..locating import (
     pick,
 )
 from ..network import full_precision
-from .arrivals import Pairs, agreed_arrivals
+from .arrivals import Pairs, Timing
+from .consensus import find_consensus
 from .hearing import ECHO_FEATURES, POOL, DelayNetwork, OnsetWeighting, echoes, peakiness
-from .likelihood import ZOOM_GRID, Arrivals, Distances, Likelihood, median_and_radius, ranges
+from .likelihood import (
+    ZOOM_GRID,
+    Arrivals,
+    Distances,
+    Likelihood,
+    least_distance_score,
+    median_and_radius,
+    ranges,
+)
 from .losses import ERROR_FLOOR, Analysis, scene_losses
 
 SIDE, MAX_SIDE, MAX_STEP, HEIGHTS = 40, 128, 0.4, 3
 HEADS = 4
+ECHO_VARIANCE = 4.0  # m², of an arrival that the other nodes overrule
 SCENE_FEATURES, FIT_FEATURES = 5, 12
 
 
@@ -73,6 +84,11 @@ def _distances(outputs: Tensor) -> Distances:
     mean, spread, shared = outputs.split(1, dim=-1)
     shared_weight = _bounded(1 + shared.mean(1, keepdim=True), 8).exp()
     return Distances(1 + mean, _bounded(2 * spread - 1, 7), shared_weight)
+
+
+def _at_middle_height(metres: Tensor) -> Tensor:
+    """Distances alone change slowly with height, so the grid's middle one stands for all."""
+    return metres[..., HEIGHTS // 2 :: HEIGHTS]
 
 
 def _pooled(states: Tensor) -> Tensor:
@@ -122,13 +138,18 @@ class PairMap(LocalizerNetwork):
             heard, _ = echoes(pairs.correlations, lags, pairs.distinct)
             states = self.first_round(states + self.first_input(heard))
             distances = _distances(self.first_output(states))
-            volume = self._coarse_map(pairs, states, distances, nodes, points, step).log_softmax(1)
+            metres = mean_distances(nodes, points)
+            volume = self._coarse_map(pairs, states, distances, nodes, metres, step)
+            volume = (volume + nodes.log_prior(points)).log_softmax(1)
             coarse = volume.unflatten(1, (side, side, HEIGHTS)).logsumexp(-1)
 
             guess, doubt = _peak_and_doubt(volume.detach(), points)
             states, likelihood = self._refine(
                 pairs, heard, states, distances, nodes, guess, doubt, step
             )
+            if nodes.synchronized:
+                bounded = likelihood.distances.bounded(_at_middle_height(metres))
+                likelihood = likelihood._replace(distances=bounded)
             belief = self.belief(torch.cat([_pooled(states), doubt], dim=-1))[:, 0] + 1
             with torch.no_grad():
                 position, radius, heatmap, peak = _answer(likelihood, coarse, belief, points, step)
@@ -168,8 +189,8 @@ class PairMap(LocalizerNetwork):
         anchors = closeness.topk(min(count, self.options.anchors)).indices
         distinct = (torch.arange(count, device=anchors.device)[:, None] != anchors[:, None]).float()
         lags = lag_count(nodes.longest_lag())
-        spectra = block_spectra(signals, lags)
-        correlations = cross_correlations(spectra, pick(spectra, anchors), lags)
+        others = block_spectra(pick(signals, anchors), lags, with_margins=True)
+        correlations = cross_correlations(block_spectra(signals, lags), others, lags)
         if not nodes.synchronized:
             return Pairs(anchors, distinct, correlations, None)
         apart = (nodes.mics[:, :, None] - pick(nodes.mics, anchors)[:, None]).norm(dim=-1)
@@ -185,14 +206,13 @@ class PairMap(LocalizerNetwork):
         states: Tensor,
         distances: Distances,
         nodes: Nodes,
-        points: Tensor,
+        metres: Tensor,
         step: Tensor,
     ) -> Tensor:
-        metres = mean_distances(nodes, points)
-        # Distances alone change slowly with height, so the middle one stands for all.
-        score = distances.score(metres[..., HEIGHTS // 2 :: HEIGHTS]).repeat_interleave(HEIGHTS, 1)
+        score = distances.score(_at_middle_height(metres)).repeat_interleave(HEIGHTS, 1)
         if pairs.chances is None:
             return score
+        score = score.logaddexp(least_distance_score(score))
         chances = POOL * avg_pool1d(pairs.chances.flatten(0, 2), POOL).view(
             *pairs.distinct.shape, -1
         )
@@ -219,33 +239,14 @@ class PairMap(LocalizerNetwork):
         doubt: Tensor,
         step: Tensor,
     ) -> tuple[Tensor, Likelihood]:
+        clues = heard.new_zeros(*heard.shape[:2], 5)
+        if nodes.synchronized:
+            guess, timing, dissent = _time_arrivals(pairs, nodes, guess, step)
+            heard, clues = timing.echoes, timing.clues(pairs)
         metres, variance = ranges(nodes, guess[:, None], step)
-        timing = metres.new_zeros(*metres.shape[:2], 5)
-        if pairs.chances is not None:
-            rate = nodes.samples_per_metre[:, None, None]
-            deviation = (variance + 0.05**2).sqrt()
-            arrivals = agreed_arrivals(pairs, metres * rate, deviation * rate)
-            lags = arrivals[:, :, None] - pick(arrivals, pairs.anchors)[:, None]
-            heard, fractions = echoes(pairs.correlations, lags, pairs.distinct)
-            arrived = (arrivals + fractions)[..., None] / rate
-            support = at_lags(
-                pairs.chances, lags[..., None] + torch.arange(-1, 2, device=lags.device)
-            )
-            support, others = support.sum(-1) * pairs.distinct, pairs.distinct.sum(-1)
-            late = arrived - metres
-            late = ((late - late.quantile(0.5, 1, keepdim=True)) / deviation)[..., 0]
-            trust = ((support + 1e-3).log() * pairs.distinct).sum(-1) / others / 3
-            clues = [
-                support.sum(-1) / others,
-                support.amax(-1),
-                trust,
-                late.asinh(),
-                late.abs().asinh(),
-            ]
-            timing = torch.stack(clues, dim=-1)
         surprise = (metres + 0.1).log() - distances.log_metres.detach()
         bearing = (nodes.mics - guess[:, None])[..., :2] / metres
-        fit = [timing, metres.log(), 2 * surprise, bearing, variance.log() / 4 + 1]
+        fit = [clues, metres.log(), 2 * surprise, bearing, variance.log() / 4 + 1]
         fit.append(doubt[:, None].expand(-1, metres.shape[1], -1))
         states = self.second_round(states + self.second_input(torch.cat([heard, *fit], dim=-1)))
         outputs = self.second_output(states)
@@ -253,9 +254,10 @@ class PairMap(LocalizerNetwork):
         if pairs.chances is None:
             return states, Likelihood(nodes, distances, None)
         # An arrival that no pair supports starts out distrusted.
-        log_variance = _bounded(3 * outputs[..., 3:4] - 4 * timing[..., 2:3] - 3, 10) - 3
+        log_variance = _bounded(3 * outputs[..., 3:4] - 4 * clues[..., 2:3] - 3, 10) - 3
         shape = _bounded(outputs[..., 4:], 4).exp() * outputs.new_tensor([0.7, 0.05])
-        return states, Likelihood(nodes, distances, Arrivals(arrived, log_variance.exp(), shape))
+        arrivals = Arrivals(timing.arrived, log_variance.exp() + ECHO_VARIANCE * dissent, shape)
+        return states, Likelihood(nodes, distances, arrivals)
 
     def loss(self, batch: LocalizationExample) -> Tensor:
         found = self.analyse(batch.audio, batch.nodes)
@@ -273,6 +275,17 @@ def _scene_features(nodes: Nodes, step: Tensor) -> Tensor:
         step[:, :2].mean(1).log() + 1.8,
     ]
     return torch.stack(features, dim=1)
+
+
+def _time_arrivals(
+    pairs: Pairs, nodes: Nodes, guess: Tensor, step: Tensor
+) -> tuple[Tensor, Timing, Tensor]:
+    """The place that most nodes agree on, the arrivals near it, and the nodes that dissent."""
+    timing = Timing.near(pairs, nodes, guess, step)
+    consensus = find_consensus(nodes, timing.arrived.detach(), guess)
+    if consensus.overrules.any():
+        timing = Timing.near(pairs, nodes, consensus.point, step)
+    return consensus.point, timing, consensus.dissent(nodes, timing.arrived)
 
 
 def _delay_deviation(nodes: Nodes, step: Tensor) -> Tensor:

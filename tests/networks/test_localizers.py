@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 import torch
 
+from soundfence.acoustics import Layout
 from soundfence.inference.model_files import load_model
 from soundfence.networks.correlation import block_spectra, cross_correlations, two_step
 from soundfence.networks.e2esl import E2ESL, E2ESLOptions
 from soundfence.networks.locating import Nodes
-from soundfence.networks.pair_map.likelihood import median_and_radius, ranges
+from soundfence.networks.pair_map.consensus import find_consensus
+from soundfence.networks.pair_map.likelihood import Distances, median_and_radius, ranges
 
 
 def network(name):
@@ -78,18 +80,40 @@ def test_e2esl_knows_only_cells_and_answers_with_a_cells_centre(render):
     np.testing.assert_allclose(found.position[0] / batch.nodes.high[0, :2] * 15 % 1, 0.5, atol=1e-4)
 
 
-def test_a_correlation_peaks_at_the_delay_and_has_the_right_gradient():
-    signal = torch.randn(8192, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
-    signals = torch.stack([signal.roll(37), signal])[None].requires_grad_()
-    spectra = block_spectra(signals, 128)
-    ours = cross_correlations(spectra, spectra, 128)
-    assert ours[0, 0, 1].argmax() == 64 + 37 and ours[0, 1, 0].argmax() == 64 - 37
-    plain = torch.fft.irfft(torch.einsum("bikf,bjkf->bijf", spectra, spectra.conj()))
+def test_correlations_and_their_gradient_are_those_of_the_plain_sum():
+    signals = torch.randn(1, 2, 9000, generator=torch.Generator().manual_seed(0)).double()
+    signals.requires_grad_()
+    ours = cross_correlations(block_spectra(signals, 128), block_spectra(signals, 128, True), 128)
+    first, second = signals[0]
+    whole = np.correlate(*signals[0].detach().numpy(), "full")
+    np.testing.assert_allclose(ours[0, 0, 1].detach(), whole[8999 - 64 : 8999 + 64], atol=1e-9)
     (mine,), (theirs,) = (
-        torch.autograd.grad(x, signals, retain_graph=True)
-        for x in (ours[0, 0, 1, 64], plain[0, 0, 1, 0])
+        torch.autograd.grad(x, signals) for x in (ours[0, 0, 1, 64 + 37], first[37:] @ second[:-37])
     )
     torch.testing.assert_close(mine, theirs)
+
+
+def test_distances_never_count_for_more_than_a_few_nats():
+    sure = Distances(torch.zeros(1, 8, 1), torch.full((1, 8, 1), -7.0), torch.ones(1, 1, 1))
+    metres = 6 * torch.rand(1, 8, 500, generator=torch.Generator().manual_seed(0))
+    metres[..., 0] = 0.9
+    assert np.ptp(sure.score(metres).numpy()) > 100
+    assert np.ptp(sure.bounded(metres).score(metres).numpy()) == pytest.approx(3, abs=0.1)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_arrivals_that_agree_overrule_those_that_are_late(seed):
+    rng = np.random.default_rng(seed)
+    talker, *mics = rng.uniform([0, 0, 0.6], [6, 5, 1.9], (12, 3))
+    late = np.append(rng.uniform(0.3, 1.5, 4), np.zeros(7))
+    arrived = torch.tensor(np.linalg.norm(mics - talker, axis=1) + late - 2.5).float()[
+        None, :, None
+    ]
+    layout = Layout.from_dict({"room": [6, 5, 3], "mics": mics})
+    nodes, guess = Nodes.from_layouts([layout], arrived.device), torch.tensor(talker + 0.4).float()
+    consensus = find_consensus(nodes, arrived, guess[None])
+    np.testing.assert_allclose(consensus.point[0, :2], talker[:2], atol=0.02)
+    assert consensus.dissent(nodes, arrived).flatten().tolist() == (late > 0).tolist()
 
 
 def test_delays_add_up_round_a_triangle():
@@ -99,7 +123,7 @@ def test_delays_add_up_round_a_triangle():
 
 def test_the_distance_to_an_uncertain_node_matches_sampling():
     error, points = torch.tensor([[0.2, 0.25, 0.5]]), torch.tensor([[[3, 1, 0.3], [0.7, 0.2, 0.1]]])
-    nodes = Nodes(torch.zeros(1, 1, 3), error, -error, error, torch.ones(1), True)
+    nodes = Nodes(torch.zeros(1, 1, 3), error, -error, error, torch.ones(1), True, torch.ones(1))
     true = (torch.rand(100000, 3, generator=torch.Generator().manual_seed(0)) * 2 - 1) * error
     sampled, (mean, variance) = torch.cdist(points[0], true), ranges(nodes, points)
     np.testing.assert_allclose(mean.flatten(), sampled.mean(1), atol=0.005)

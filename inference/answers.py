@@ -1,0 +1,83 @@
+"""What the localizer answers, and how answers for several clips become one."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..acoustics import Layout
+
+Extent = tuple[float, float, float, float]  # lowest x, highest x, lowest y, highest y
+ANSWER_KEYS = ("position", "radius", "azimuth", "azimuth_error", "mirror_azimuth", "warnings")
+MOST_VOTERS = 1000
+BEARING_METRES = 2.0  # directions are compared at about a talker's distance
+AGREEING_METRES = 0.3
+
+
+@dataclass(frozen=True)
+class Found:
+    position: tuple[float, float] | None  # None where the sound gives a direction but no distance
+    radius: float  # the talker is within it 90 % of the time; NaN for models that cannot say
+    heatmap: np.ndarray  # [y, x] over `extent`; sums to 1
+    extent: Extent
+    warnings: tuple[str, ...]
+    azimuth: float  # degrees counter-clockwise from +x, seen from the microphones' centre
+    azimuth_error: float  # the talker is within this many degrees 90 % of the time
+    mirror_azimuth: float | None = None  # the direction that a line cannot tell from `azimuth`
+
+
+@dataclass(frozen=True)
+class Window:
+    """Seconds from the start, and the answer as in `Found`. All of that is None in silence."""
+
+    start: float
+    end: float
+    position: tuple[float, float] | None = None
+    radius: float | None = None
+    azimuth: float | None = None
+    azimuth_error: float | None = None
+    mirror_azimuth: float | None = None
+    warnings: tuple[str, ...] = ()
+
+    def answered(self, found: Found) -> "Window":
+        return replace(self, **{key: getattr(found, key) for key in ANSWER_KEYS})
+
+
+def extent_of(layout: Layout) -> Extent:
+    low, high = (corner.tolist() for corner in layout.search_box())
+    return low[0], high[0], low[1], high[1]
+
+
+def cell_centres(extent: Extent, shape: tuple[int, ...]) -> np.ndarray:
+    """[y, x]: those of a heat map's cells, as x + iy."""
+    left, right, bottom, top = extent
+    rows, columns = ((np.arange(count) + 0.5) / count for count in shape)
+    return left + (right - left) * columns + 1j * (bottom + (top - bottom) * rows[:, None])
+
+
+def consensus(answers: list[Found]) -> Found:
+    """The answer that most others agree with. With several talkers, that is one of them."""
+    answers = answers[:: 1 + len(answers) // MOST_VOTERS]
+    if all(found.position for found in answers):
+        places = np.array([found.position for found in answers]) @ [1, 1j]
+        radii = np.array([found.radius for found in answers])
+    else:
+        places = BEARING_METRES * np.exp(1j * np.radians([found.azimuth for found in answers]))
+        radii = BEARING_METRES * np.radians([found.azimuth_error for found in answers])
+    radii = np.nan_to_num(radii, nan=AGREEING_METRES)
+    trust = 1 / (radii + AGREEING_METRES)
+    costs = np.abs(places[:, None] - places).clip(max=1) @ trust
+    return answers[int(np.argmin(costs + 1e-3 * radii))]
+
+
+def merged_heatmap(sums: dict[Extent, np.ndarray]) -> tuple[np.ndarray, Extent]:
+    """Heat maps over nested extents, as one over the largest."""
+    largest = max(sums, key=lambda extent: math.dist(extent[::2], extent[1::2]))
+    total = np.zeros(sums[largest].shape)
+    for extent, heatmap in sums.items():
+        cells = cell_centres(extent, heatmap.shape).ravel()
+        ranges = [largest[2:], largest[:2]]
+        total += np.histogram2d(
+            cells.imag, cells.real, total.shape, ranges, weights=heatmap.ravel()
+        )[0]
+    return total / total.sum(), largest

@@ -1,0 +1,173 @@
+"""The direction of the main sound, from microphones too close together to tell its distance.
+
+Where a sound begins, it has no echo yet, so its phases are nearly those of one plane wave. Each
+time-frequency bin with such an onset votes for the directions that explain it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ..acoustics import SAMPLE_RATE, Layout
+from ..acoustics.errors import require
+from ..acoustics.zones import mirror_axis
+
+COMPACT_METRES = 0.5  # an array up to this wide hears any talker as a plane wave
+MOST_MICS, MOST_ONSETS = 16, 2000
+FRAME, HOP = 256, 64
+LOWEST_HZ = 300
+ECHO_FRAMES = 8  # an onset is louder than all of this many frames before it
+BACKGROUND_MARGIN = 4.0  # and than this many times the background
+SHARPNESS = 6.0  # the inverse of the variance of an onset's phases
+AZIMUTH_STEP = 2.0
+AZIMUTHS, ELEVATIONS = np.arange(0.0, 360, AZIMUTH_STEP), np.arange(-40.0, 81, 10)
+# The error has three parts: what resampling the clip's moments shows; what early echoes add to all
+# of them alike, which grows as the contrast falls under 1; and a talker's height above a line.
+MOMENT_FRAMES, RESAMPLINGS, SAME_TALKER = 25, 200, 25.0
+ECHO_ERROR, LINE_ELEVATION = 2.5, 30.0
+NO_SPACE_METRES = 0.3  # between a line and the wall behind it
+
+
+class Bearing(NamedTuple):
+    azimuth: float  # degrees, counter-clockwise from +x
+    error: float  # the talker is within this many degrees 90 % of the time
+    mirror: float | None  # the direction that a line cannot tell from `azimuth`
+    contrast: float  # how far the votes favour it over other directions; near 0 for diffuse noise
+    fit: float  # up to 1, where each pair of microphones has the delay that it implies
+
+
+class Onsets(NamedTuple):
+    phases: np.ndarray  # [onset, mic], complex and of size 1
+    hertz: np.ndarray  # [onset]
+    frames: np.ndarray
+    weights: np.ndarray
+
+
+def is_compact(layout: Layout) -> bool:
+    return bool(np.linalg.norm(layout.mics[:, None] - layout.mics, axis=-1).max() <= COMPACT_METRES)
+
+
+def angle_between(first: np.ndarray | float, second: np.ndarray | float) -> np.ndarray:
+    return np.abs((np.subtract(first, second) + 180) % 360 - 180)
+
+
+def find_bearing(audio: np.ndarray, layout: Layout) -> Bearing:
+    """audio [mic, sample] at 16 kHz."""
+    require(np.ptp(layout.mics[:, :2], axis=0).any(), "A vertical array cannot tell a direction.")
+    used = np.unique(np.linspace(0, len(audio) - 1, MOST_MICS).round().astype(int))
+    mics, onsets = layout.mics[used], _onsets(audio[used])
+    axis = mirror_axis(mics)
+    # A level line hears only the angle to its axis, which is taken to be all azimuth.
+    level_line = axis is not None and np.ptp(mics[:, 2]) < 0.1 * np.ptp(mics, axis=0).max()
+    directions = _directions(np.zeros(1) if level_line else ELEVATIONS)
+    leads = directions @ (mics - mics.mean(0)).T / layout.speed_of_sound
+    # The share of all directions in space that each stands for, as diffuse sound fills them.
+    pole = mics[-1] - mics[0] if level_line else np.array([0, 0, 1])
+    areas = np.linalg.norm(np.cross(directions, pole), axis=-1)
+    votes = _votes(onsets, leads, areas / areas.sum())
+    total = votes.sum(0)
+    across, up = np.unravel_index(total.argmax(), total.shape)
+    azimuth = _between_steps(total.max(1))
+    contrast = float((total.max() - total.mean()) / onsets.weights.sum()) + 1e-6
+    echo_error = max(ECHO_ERROR, ECHO_ERROR / contrast)
+    error = min(180, np.hypot(_resampled_error(votes, onsets.frames, azimuth), echo_error))
+    mirror = None
+    if axis is not None:
+        error = _line_error(error, azimuth, axis) if level_line else error
+        azimuth, mirror = _sides(azimuth, axis, layout)
+        mirror = None if mirror is None or angle_between(azimuth, mirror) <= error else mirror
+    return Bearing(azimuth, float(error), mirror, contrast, _fit(onsets, leads[across, up]))
+
+
+def _onsets(audio: np.ndarray) -> Onsets:
+    frames = sliding_window_view(audio, FRAME, axis=1)[:, ::HOP]
+    hertz = np.fft.rfftfreq(FRAME, 1 / SAMPLE_RATE)
+    band = (hertz > LOWEST_HZ) & (hertz < SAMPLE_RATE / 2)
+    spectra = np.fft.rfft(frames * np.hanning(FRAME).astype(np.float32))[..., band]
+    power = np.square(np.abs(spectra)).mean(0)  # [frame, bin]
+    background = np.quantile(power, 0.2, axis=0) + 1e-7 * power.mean()
+    # The frame just before is left out, since it mostly overlaps this one.
+    before = sliding_window_view(power[:-2], ECHO_FRAMES, axis=0).max(-1)
+    spectra, power = spectra[:, ECHO_FRAMES + 1 :], power[ECHO_FRAMES + 1 :]
+    rise = power / (before + BACKGROUND_MARGIN * background)
+    frame, column = np.unravel_index(np.argsort(rise, axis=None)[-MOST_ONSETS:], rise.shape)
+    phases = np.exp(1j * np.angle(spectra[:, frame, column].T))
+    return Onsets(phases, hertz[band][column], frame, np.log1p(rise[frame, column]))
+
+
+def _directions(elevations: np.ndarray) -> np.ndarray:
+    """Unit vectors, [azimuth, elevation, 3]."""
+    turn, tilt = np.meshgrid(np.radians(AZIMUTHS), np.radians(elevations), indexing="ij")
+    return np.stack([np.cos(turn) * np.cos(tilt), np.sin(turn) * np.cos(tilt), np.sin(tilt)], -1)
+
+
+def _votes(onsets: Onsets, leads: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """[onset, azimuth, elevation]: weighted log-likelihoods.
+
+    leads [azimuth, elevation, mic]: the seconds by which each microphone hears a direction early.
+    """
+    mics = leads.shape[-1]
+    turns = (2 * np.pi * leads).reshape(-1, mics).T.astype(np.float32)
+    match = np.zeros((len(onsets.hertz), turns.shape[1]), np.float32)
+    for hertz in np.unique(onsets.hertz).tolist():
+        steering, rows = np.cos(hertz * turns) - 1j * np.sin(hertz * turns), onsets.hertz == hertz
+        match[rows] = np.abs(onsets.phases[rows] @ steering / mics) ** 2
+    likelihood = np.exp(SHARPNESS * match)
+    # An onset is as likely to be an echo or another talker, so none can veto a direction.
+    stray = likelihood @ shares.astype(np.float32).reshape(-1, 1)
+    votes = np.log1p(likelihood / stray) * onsets.weights[:, None]
+    return votes.reshape(-1, *leads.shape[:2])
+
+
+def _between_steps(scores: np.ndarray) -> float:
+    """The azimuth at the top of a parabola through the best score and its neighbours."""
+    best = int(scores.argmax())
+    before, peak, after = scores.take([best - 1, best, best + 1], mode="wrap").tolist()
+    shift = (after - before) / (2 * (2 * peak - before - after) + 1e-12)
+    return float(AZIMUTHS[best] + AZIMUTH_STEP * shift) % 360
+
+
+def _resampled_error(votes: np.ndarray, frames: np.ndarray, azimuth: float) -> float:
+    """How far the peak moves in 90 % of bootstrap draws of the clip's moments."""
+    near = angle_between(AZIMUTHS, azimuth) <= SAME_TALKER
+    moment = frames // MOMENT_FRAMES
+    members = (np.unique(moment)[:, None] == moment).astype(np.float32)
+    counts = np.random.default_rng(0).exponential(size=(RESAMPLINGS, len(members)))
+    totals = np.tensordot(counts, np.tensordot(members, votes[:, near], 1), 1)
+    return float(np.quantile(angle_between(AZIMUTHS[near][totals.max(2).argmax(1)], azimuth), 0.9))
+
+
+def _line_error(error: float, azimuth: float, axis: float) -> float:
+    """A line measures the cosine of the angle to its axis, which changes little near its ends."""
+    cosine = abs(np.cos(np.radians(azimuth - axis)))
+    nearest_end = min(1, cosine / np.cos(np.radians(LINE_ELEVATION)) + np.radians(error))
+    return max(error, np.degrees(np.arccos(cosine) - np.arccos(nearest_end)))
+
+
+def _sides(azimuth: float, axis: float, layout: Layout) -> tuple[float, float | None]:
+    """A direction and its mirror image in a line: first the one with more of the room before it.
+
+    With no room, that is the one towards +y, or +x. Behind a line on a wall there is nobody.
+    """
+    axis = (round(axis, 6) + 90) % 180 - 90
+    off_axis = float(angle_between(azimuth, axis))
+    sides = [(axis + off_axis) % 360, (axis - off_axis) % 360]
+    if layout.room is None:
+        return sides[0], sides[1]
+    centre = layout.mics.mean(0)[:2]
+    normal = np.array([-np.sin(np.radians(axis)), np.cos(np.radians(axis))])
+    corners = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]) * layout.room[:2]
+    depths = [((corners - centre) @ way).max() for way in (normal, -normal)]
+    first, second = sides if depths[0] >= depths[1] else sides[::-1]
+    return first, second if min(depths) > NO_SPACE_METRES else None
+
+
+def _fit(onsets: Onsets, leads: np.ndarray) -> float:
+    """The pairs' correlations at the delays that `leads` [mic] imply, over their highest ones."""
+    aligned = onsets.phases * np.exp(-2j * np.pi * onsets.hertz[:, None] * leads)
+    first, second = np.triu_indices(len(leads), 1)
+    cross = aligned[:, first] * aligned[:, second].conj() * onsets.weights[:, None]
+    slips = np.arange(-48, 49) / SAMPLE_RATE  # two crossings of the widest compact array
+    correlations = (np.exp(2j * np.pi * slips[:, None] * onsets.hertz) @ cross).real
+    return float(correlations[slips == 0].sum() / correlations.max(0).sum())
