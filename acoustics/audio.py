@@ -15,7 +15,6 @@ SAMPLE_RATE = 16000
 MIN_RATE, MAX_RATE = 4000, 384000
 MAX_MICS = 128
 FRAME = 320  # 20 ms
-SPEECH_RANGE_DB = 35.0
 
 
 def write_audio(path: Path, audio: np.ndarray, rate: int = SAMPLE_RATE) -> None:
@@ -78,14 +77,3 @@ def frames_of(audio: np.ndarray) -> np.ndarray:
     """[..., sample] -> [..., frame, FRAME], without the last partial frame."""
     count = audio.shape[-1] // FRAME
     return audio[..., : count * FRAME].reshape(*audio.shape[:-1], count, FRAME)
-
-
-def remove_silence(signal: np.ndarray) -> np.ndarray:
-    """Drops the frames that are over 35 dB below the loudest and not next to a kept one."""
-    frames = frames_of(signal)
-    power = frames.var(axis=1)
-    loud = power > power.max(initial=0) * 10 ** (-SPEECH_RANGE_DB / 10)
-    keep = loud.copy()
-    keep[1:] |= loud[:-1]
-    keep[:-1] |= loud[1:]
-    return frames[keep].ravel()

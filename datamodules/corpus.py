@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
 
+import librosa
 import numpy as np
 
 from ..acoustics import SAMPLE_RATE, InputError
-from ..acoustics.audio import remove_silence, resample
+from ..acoustics.audio import FRAME, resample
 from ..acoustics.audio_file import AudioFile, is_audio, is_unread_format, unread_format
 from ..acoustics.errors import require
 from ..acoustics.progress import track
@@ -22,6 +23,7 @@ SPLITS = ("train", "valid", "test")
 SPLIT_FOLDERS = {"train": "train(ing)?", "valid": "dev|val|valid(ation)?", "test": "test(ing)?"}
 MIN_SECONDS, PIECE_SECONDS = 0.25, 20
 SILENT_POWER = 1e-13
+SPEECH_RANGE_DB = 35.0
 CACHED_PIECES = 768  # at most 1 GB
 
 log = logging.getLogger(__name__)
@@ -78,6 +80,18 @@ class Corpus:
 @cache
 def open_corpus(folder: str | None, is_speech: bool = True) -> Corpus:
     return Corpus(Path(folder).expanduser() if folder else EMBEDDED, is_speech)
+
+
+def remove_silence(signal: np.ndarray) -> np.ndarray:
+    """Drops the 20 ms frames that, with their two neighbours, are far below the loudest."""
+    if len(signal) < FRAME or signal.var() < SILENT_POWER:
+        return signal[:0]
+    # librosa takes any level under -100 dB for the same, and an offset for sound.
+    scaled = (signal - signal.mean()) / signal.std()
+    spoken = librosa.effects.split(
+        scaled, top_db=SPEECH_RANGE_DB, frame_length=3 * FRAME, hop_length=FRAME
+    )
+    return np.concatenate([signal[start:end] for start, end in spoken])
 
 
 @lru_cache(maxsize=CACHED_PIECES)

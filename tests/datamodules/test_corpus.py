@@ -6,7 +6,7 @@ import pytest
 import soundfile
 
 from soundfence.acoustics import InputError
-from soundfence.datamodules.corpus import EMBEDDED, Corpus
+from soundfence.datamodules.corpus import EMBEDDED, Corpus, remove_silence
 
 
 def write(name, audio=None, rate=16000, kind=None):
@@ -196,3 +196,10 @@ def test_too_little_speech_is_refused():
 def test_the_embedded_corpus_is_small_and_split_by_sentence():
     assert sum(file.stat().st_size for file in EMBEDDED.rglob("*.ogg")) < 2e6
     assert [len(names) for names in speakers(EMBEDDED).values()] == [33, 6, 5]
+
+
+@pytest.mark.parametrize(("level", "offset"), [(1, 0), (1e-5, 0), (0.01, 0.3)])
+def test_pauses_are_removed_at_any_level(level, offset):
+    loudness = np.repeat([1, 1e-3, 0.1, 1e-3], 16000)
+    signal = level * loudness * np.random.default_rng(0).standard_normal(64000) + offset
+    assert len(remove_silence(signal)) == pytest.approx(32000, abs=1600)

@@ -7,8 +7,8 @@ import torch
 from scipy.signal import fftconvolve
 
 from soundfence import datamodules
-from soundfence.acoustics.audio import remove_silence, resample
-from soundfence.datamodules.corpus import open_corpus
+from soundfence.acoustics.audio import resample
+from soundfence.datamodules.corpus import open_corpus, remove_silence
 from soundfence.inference import Localizer
 from soundfence.simulators import room_impulse_responses
 
