@@ -1,7 +1,7 @@
-"""The shared words: layouts, zones, grids and audio files. Importing them does not import torch."""
+"""The shared words: layouts, zones, grids and recordings. Importing them does not import torch."""
 
+from ..support.errors import InputError
 from .audio import SAMPLE_RATE
-from .errors import InputError
 from .grid import Grid
 from .layout import SPEED_OF_SOUND, Layout
 from .zones import Zone

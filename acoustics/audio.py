@@ -8,8 +8,8 @@ import numpy as np
 import soundfile
 import soxr
 
-from .errors import require
-from .files import replacing
+from ..support.errors import require
+from ..support.files import replacing
 
 SAMPLE_RATE = 16000
 MIN_RATE, MAX_RATE = 4000, 384000

@@ -5,10 +5,10 @@ import unicodedata
 from collections import defaultdict
 from pathlib import Path
 
+from ..support.audio_file import is_audio, is_unread_format, unread_format
+from ..support.errors import InputError, require
+from ..support.files import natural_key
 from .audio import channel_rows
-from .audio_file import is_audio, is_unread_format, unread_format
-from .errors import InputError, require
-from .files import natural_key
 from .layout import Layout
 
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ..support.errors import InputError, require, unknown
+from ..support.files import beside, read_yaml
+from ..support.tables import Row, number, read_positions
 from .audio import MAX_MICS, as_channels
-from .errors import InputError, require, unknown
-from .files import beside, read_yaml
-from .tables import Row, number, read_positions
 from .zones import Zone, check_zones
 
 SPEED_OF_SOUND = 343.0

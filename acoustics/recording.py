@@ -11,9 +11,9 @@ import numpy as np
 import soxr
 from numpy.typing import ArrayLike
 
+from ..support.audio_file import SURROUND_ORDERS, AudioFile
+from ..support.errors import InputError
 from .audio import SAMPLE_RATE, channel_rows, check_rate
-from .audio_file import SURROUND_ORDERS, AudioFile
-from .errors import InputError
 from .folders import match_files
 from .layout import Layout
 

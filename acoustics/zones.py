@@ -9,7 +9,7 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .errors import InputError, require
+from ..support.errors import InputError, require
 
 MAX_ZONES, MAX_FENCE_MICS = 8, 32
 # Past these, in metres and degrees, the fence loses talkers in a zone or passes those outside it.

@@ -13,9 +13,9 @@ import numpy as np
 
 from ..acoustics import SAMPLE_RATE, InputError
 from ..acoustics.audio import FRAME, resample
-from ..acoustics.audio_file import AudioFile, is_audio, is_unread_format, unread_format
-from ..acoustics.errors import require
-from ..acoustics.progress import track
+from ..support.audio_file import AudioFile, is_audio, is_unread_format, unread_format
+from ..support.errors import require
+from ..support.progress import track
 from .speakers import find_speakers
 
 EMBEDDED = Path(__file__).parent / "speech"

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from ..acoustics import SAMPLE_RATE, Layout, Zone
-from ..acoustics.devices import to_device
 from ..acoustics.zones import mirror_axis
 from ..networks.fencing import Array, FenceExample
 from ..simulators import diffuse_noise, white_noise
+from ..support.devices import to_device
 from .fence_settings import FenceData
 from .microphones import Microphones, Recorder
 from .scenes import Scene, Scenes, rms

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..acoustics import Layout, Zone
-from ..acoustics.errors import require, unknown
 from ..acoustics.layout import parse_zones
 from ..acoustics.zones import MAX_FENCE_MICS, MAX_ZONES, check_fence_array
+from ..support.errors import require, unknown
 from .settings import DataConfig, Span, draw, ends, span
 
 ARRAYS = ("centred-ring", "ring", "line", "irregular")

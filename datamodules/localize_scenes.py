@@ -15,11 +15,11 @@ from scipy.signal import lfilter
 from torch import Tensor
 
 from ..acoustics import SAMPLE_RATE, SPEED_OF_SOUND, Grid, Layout
-from ..acoustics.devices import to_device
 from ..acoustics.layout import MAX_MICS
 from ..networks.locating import DOUBTS, MIN_NODES, Nodes
 from ..processing.search import beyond, widened
 from ..simulators import Room, diffuse_noise
+from ..support.devices import to_device
 from .corpus import SPLITS
 from .localize_settings import LocalizeData
 from .microphones import Microphones, Recorder

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..acoustics.errors import require
 from ..acoustics.layout import MAX_MICS, MAX_ROOM_SIDE
 from ..networks.locating import MIN_NODES
+from ..support.errors import require
 from .settings import DataConfig, Span, ends, span
 
 

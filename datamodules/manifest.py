@@ -11,12 +11,12 @@ import numpy as np
 import torch
 
 from ..acoustics import InputError, Layout
-from ..acoustics.devices import to_device
-from ..acoustics.errors import require, unknown
-from ..acoustics.files import beside
 from ..acoustics.recording import Recording
-from ..acoustics.tables import Row, read_positions
 from ..inference.takes import Take
+from ..support.devices import to_device
+from ..support.errors import require, unknown
+from ..support.files import beside
+from ..support.tables import Row, read_positions
 from .corpus import SPLITS
 from .fingerprints import digest, files_fingerprint
 from .localize_scenes import LocalizeBatch

@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..acoustics import SAMPLE_RATE
-from ..acoustics.devices import to_device
 from ..acoustics.layout import MAX_MICS
 from ..simulators import white_noise
 from ..simulators.images import fft_size
+from ..support.devices import to_device
 from .settings import DataConfig, draw
 
 CEPSTRUM = 6

@@ -12,9 +12,9 @@ import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
-from ..acoustics.devices import memory_bytes
-from ..acoustics.errors import require
 from ..simulators import SimulatorConfig
+from ..support.devices import memory_bytes
+from ..support.errors import require
 from .corpus import SPLITS
 from .fence_scenes import FenceScenes
 from .localize_scenes import LocalizeScenes

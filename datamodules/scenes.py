@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from ..acoustics import SAMPLE_RATE, Layout
-from ..acoustics.devices import to_device
 from ..simulators import Room, SimulatorConfig, simulate
 from ..simulators.responses import EXACT_OVERSAMPLE, convolve
 from ..simulators.rooms import wall_reflection
+from ..support.devices import to_device
 from .corpus import SPLITS, open_corpus
 from .microphones import Microphones
 from .settings import DataConfig, draw

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..acoustics.errors import require, unknown
 from ..acoustics.layout import MAX_ROOM_SIDE
 from ..simulators.rooms import MAX_T60, check_room, shortest_t60
+from ..support.errors import require, unknown
 
 Span = Any  # a number, or [lowest, highest] to draw from
 MAX_SECONDS, MAX_SCENES, MAX_TRAIN_SCENES = 300.0, 1_000_000, 1_000_000_000

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..acoustics.files import columns_of
+from ..support.files import columns_of
 
 # heading, scale, decimals
 METRICS = {

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from ..acoustics import Layout
-from ..acoustics.errors import require
 from ..processing.bearing import angle_between, find_bearing
+from ..support.errors import require
 from .answers import Found, cell_centres, extent_of
 
 MAP_SHAPE = (120, 120)

@@ -10,9 +10,9 @@ import torch
 from onnxruntime.quantization import quantize_dynamic
 
 from ..acoustics import SAMPLE_RATE
-from ..acoustics.files import replacing
 from ..networks.beam_stream import STATE_NAMES
 from ..networks.beams import FRAME, HOP
+from ..support.files import replacing
 from .fence import Fence
 from .outputs import require_replaceable, writing_to
 

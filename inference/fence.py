@@ -13,7 +13,6 @@ import soxr
 import torch
 
 from ..acoustics import SAMPLE_RATE, Layout
-from ..acoustics.errors import require
 from ..acoustics.recording import Recording
 from ..acoustics.zones import check_fence_array, check_mirror_images, level_mics, mirrored_zones
 from ..networks.beam_fence import BeamFence
@@ -22,6 +21,7 @@ from ..networks.beams import FRAME, HOP
 from ..networks.fencing import Array, FenceInput
 from ..processing.channel_watch import ChannelWatch, Plan, since
 from ..processing.channels import Mending
+from ..support.errors import require
 from .model_files import Model, load_model
 
 CHUNK = 64 * HOP

@@ -12,12 +12,12 @@ import numpy as np
 import soundfile
 
 from ..acoustics.audio import channel_rows
-from ..acoustics.errors import require, unknown
-from ..acoustics.files import protect_inputs, replacing
-from ..acoustics.progress import Meter
 from ..acoustics.recording import Recording
 from ..acoustics.zones import folded_name
 from ..networks.beams import HOP
+from ..support.errors import require, unknown
+from ..support.files import protect_inputs, replacing
+from ..support.progress import Meter
 from .fence import Fence
 from .outputs import require_replaceable, writing_to
 

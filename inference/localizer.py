@@ -11,11 +11,11 @@ import numpy as np
 import torch
 
 from ..acoustics import Layout
-from ..acoustics.errors import require
-from ..acoustics.progress import Meter
 from ..acoustics.recording import Recording
 from ..networks.locating import MIN_NODES
 from ..processing.bearing import is_compact
+from ..support.errors import require
+from ..support.progress import Meter
 from .activity import (
     CHANGE,
     FAINT,

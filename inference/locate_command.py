@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ..acoustics import Layout
-from ..acoustics.errors import require
-from ..acoustics.files import check_picture_name, protect_inputs, write_csv, write_json
 from ..acoustics.recording import Recording
+from ..support.errors import require
+from ..support.files import check_picture_name, protect_inputs, write_csv, write_json
 from .answers import ANSWER_KEYS, Window
 from .localizer import Localizer
 

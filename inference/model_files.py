@@ -10,9 +10,9 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from ..acoustics.errors import InputError, check_version, require, unknown
-from ..acoustics.files import replacing
 from ..networks import NETWORKS, Network
+from ..support.errors import InputError, check_version, require, unknown
+from ..support.files import replacing
 
 FORMAT_VERSION = 1
 FILE_NAME = "model.safetensors"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import soundfile
 
-from ..acoustics.errors import InputError, require
+from ..support.errors import InputError, require
 
 MARK_WITHIN = 16384  # bytes of a file's start or end, where formats keep their metadata
 

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Rectangle
 
 from ..acoustics import Layout
-from ..acoustics.files import replacing
 from ..processing.bearing import is_compact
+from ..support.files import replacing
 from .answers import Extent, Found, Window, extent_of
 
 HEAT_DECADES = 6

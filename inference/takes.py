@@ -7,10 +7,10 @@ import numpy as np
 
 from ..acoustics import SAMPLE_RATE, Layout
 from ..acoustics.audio import FRAME
-from ..acoustics.errors import require
 from ..acoustics.recording import Recording
 from ..networks.locating import MIN_NODES
 from ..processing.channels import check_channels
+from ..support.errors import require
 from .activity import (
     FRAMES_A_SECOND,
     SCAN_BLOCK,

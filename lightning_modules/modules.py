@@ -8,10 +8,10 @@ from lightning import LightningModule
 from lightning.pytorch.callbacks import Timer
 from torch import Tensor, nn
 
-from ..acoustics.devices import without_tf32
-from ..acoustics.errors import check_version, require
 from ..networks import Network
 from ..networks.network import full_precision
+from ..support.devices import without_tf32
+from ..support.errors import check_version, require
 from .optimizers import OptimConfig
 
 CHECKPOINT_VERSION = 1

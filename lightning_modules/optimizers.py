@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..acoustics.devices import has_fast_bf16
-from ..acoustics.errors import require, unknown
+from ..support.devices import has_fast_bf16
+from ..support.errors import require, unknown
 
 OPTIMIZERS = ("adam", "muon")
 MIN_MUON_SIDE = 8

@@ -8,8 +8,8 @@ from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
-from ..acoustics.progress import Meter
 from ..datamodules.workers import STOP_SIGNALS
+from ..support.progress import Meter
 from .metrics import SceneMetric
 from .modules import Answer
 from .supervision import raise_stopped

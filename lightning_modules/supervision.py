@@ -15,10 +15,10 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins import TorchCheckpointIO
 
-from ..acoustics.errors import InputError, Stopped
-from ..acoustics.files import replacing
-from ..acoustics.progress import Meter
 from ..datamodules.workers import STOP_SIGNALS
+from ..support.errors import InputError, Stopped
+from ..support.files import replacing
+from ..support.progress import Meter
 from .tracking import Tracker
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import wandb
 
-from ..acoustics.errors import Stopped, require
-from ..acoustics.files import to_json
+from ..support.errors import Stopped, require
+from ..support.files import to_json
 
 CONNECT_SECONDS = 20.0
 

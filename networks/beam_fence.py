@@ -15,8 +15,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from ..acoustics.errors import require
 from ..acoustics.stft import hann, overlap_add, pad_to_hops
+from ..support.errors import require
 from .beams import FRAME, HOP, diffuse_coherence, steering, superdirective
 from .fencing import Array, FenceExample, FenceInput, FenceNetwork, Separation, error_db
 from .network import full_precision

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..acoustics.errors import unknown
 from ..acoustics.stft import overlap_add, pad_to_hops
+from ..support.errors import unknown
 from .fencing import FenceExample, FenceInput, FenceNetwork, Separation, error_db
 from .network import full_precision
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, max_pool2d, one_hot, pad
 
-from ..acoustics.errors import require
 from ..acoustics.stft import power_of, stft
+from ..support.errors import require
 from .fencing import FenceExample, FenceInput, FenceNetwork, Separation, masked
 
 LOSS_RANGE_DB = 40.0

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import nll_loss, one_hot
 
-from ..acoustics.errors import require
 from ..acoustics.stft import stft
+from ..support.errors import require
 from .locating import (
     LocalizationExample,
     LocalizerNetwork,

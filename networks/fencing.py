@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from ..acoustics import Layout
-from ..acoustics.devices import to_device
 from ..acoustics.stft import istft, stft
+from ..support.devices import to_device
 from .network import Network
 from .sectors import recipe
 

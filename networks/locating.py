@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ..acoustics import SAMPLE_RATE, Layout
-from ..acoustics.devices import to_device
 from ..processing.search import usual_reach
+from ..support.devices import to_device
 from .network import Network
 
 MIN_NODES = 3

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d
 
-from ..acoustics.errors import require
 from ..acoustics.stft import istft, power_of, stft
+from ..support.errors import require
 from .correlation import block_spectra, blur, cross_correlations, lag_count, steered
 from .locating import (
     LocalizerNetwork,

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..acoustics import SAMPLE_RATE, Layout
-from ..acoustics.errors import require
 from ..acoustics.zones import mirror_axis
+from ..support.errors import require
 
 COMPACT_METRES = 0.5  # an array up to this wide hears any talker as a plane wave
 MOST_MICS, MOST_ONSETS = 16, 2000

@@ -15,8 +15,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..acoustics import SPEED_OF_SOUND
-from ..acoustics.devices import to_device
-from ..acoustics.errors import require
+from ..support.devices import to_device
+from ..support.errors import require
 from .images import fft_size, high_pass_response, image_counts
 from .rooms import Room
 

@@ -18,8 +18,8 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 
 from ..acoustics import SPEED_OF_SOUND
-from ..acoustics.devices import to_device
-from ..acoustics.errors import require
+from ..support.devices import to_device
+from ..support.errors import require
 from .rooms import Room
 
 SINC_TAPS = 128  # of the interpolating filter, in output samples

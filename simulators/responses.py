@@ -10,8 +10,8 @@ from torch import Tensor
 
 from ..acoustics import SAMPLE_RATE, SPEED_OF_SOUND
 from ..acoustics.audio import check_rate
-from ..acoustics.devices import to_device
-from ..acoustics.errors import InputError, require, unknown
+from ..support.devices import to_device
+from ..support.errors import InputError, require, unknown
 from .gpurir import gpurir_responses, require_gpurir
 from .images import fft_size, image_responses, kernel_for
 from .rooms import ABSORPTIONS, Room, check_points, check_room, wall_reflection

@@ -7,8 +7,8 @@ from functools import cache
 import numpy as np
 
 from ..acoustics import SPEED_OF_SOUND
-from ..acoustics.errors import InputError, require
 from ..acoustics.layout import MAX_ROOM_SIDE
+from ..support.errors import InputError, require
 
 MAX_T60 = 10.0
 MAX_IMAGES = 2e9  # in one response

@@ -15,10 +15,11 @@ from pathlib import Path
 import pytest
 
 from soundfence.acoustics import Layout
-from soundfence.acoustics.files import parse_yaml
+from soundfence.support.files import parse_yaml
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = [
+    "support",
     "acoustics",
     "simulators",
     "processing",

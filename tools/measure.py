@@ -12,9 +12,9 @@ from typing import Any
 
 import outside
 
-from soundfence.acoustics.files import write_json
-from soundfence.experiments.ablate import ablate
-from soundfence.experiments.evaluate import evaluate
+from soundfence.experiments.training.ablate import ablate
+from soundfence.experiments.training.evaluate import evaluate
+from soundfence.support.files import write_json
 
 ROOT = Path(__file__).parents[1]
 LOCALIZERS = "default srp-phat loudest-node"

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from soundfence.acoustics.files import columns_of
+from soundfence.experiments.papers.published import POSTER, beside_table_iii, e2esl_curve
 from soundfence.experiments.printing import METRICS, cell, heading
-from soundfence.experiments.published import POSTER, beside_table_iii, e2esl_curve
+from soundfence.support.files import columns_of
 
 ROOT = Path(__file__).parents[1]
 Rows = list[dict[str, Any]]

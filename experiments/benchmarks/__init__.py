@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from ...acoustics.errors import require, unknown
-from ...acoustics.files import write_json
-from ..hardware import announce
+from ...support.errors import require, unknown
+from ...support.files import write_json
 from ..printing import print_table
-from ..runs import read_json
+from ..training.hardware import announce
+from ..training.runs import read_json
 from .commands import bench_commands, bench_memory
 from .models import bench_fence, bench_localizer, bench_training
 from .simulator import bench_backends, bench_scenes, bench_simulator

@@ -13,8 +13,8 @@ from typing import Any
 import soundfile
 
 from ...acoustics import SAMPLE_RATE
-from ...acoustics.files import write_yaml
-from ..processes import soundfence_command
+from ...support.files import write_yaml
+from ..training.processes import soundfence_command
 from .models import one_scene
 from .timing import seconds
 

@@ -14,7 +14,6 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from ...acoustics import SAMPLE_RATE
-from ...acoustics.devices import has_fast_bf16
 from ...inference import Fence, Localizer
 from ...inference.export import export_onnx
 from ...inference.model_files import Model
@@ -22,8 +21,9 @@ from ...networks import NETWORKS
 from ...networks.beams import HOP
 from ...networks.ddess import DDESS, DDESSOptions
 from ...networks.fencing import FenceInput
+from ...support.devices import has_fast_bf16
 from ..config import load_config
-from ..memory import reuse_freed_memory
+from ..training.memory import reuse_freed_memory
 from .timing import best_device, one_thread, seconds, time_batches
 
 TRAININGS = {

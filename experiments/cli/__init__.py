@@ -9,7 +9,7 @@ import warnings
 
 import typer
 
-from ...acoustics.errors import InputError, Stopped
+from ...support.errors import InputError, Stopped
 from . import experimenting, fencing, locating
 
 OUT_OF_MEMORY = "Out of memory. In experiments, lower data.batch_size, data.seconds or data.nodes."

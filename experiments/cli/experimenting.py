@@ -9,8 +9,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ...acoustics.errors import require
-from ...acoustics.files import to_json
+from ...support.errors import require
+from ...support.files import to_json
 from ..printing import print_results, print_table
 from .options import MODELS, ConfigName, Json, ModelArgument, Out, Overrides
 
@@ -42,8 +42,8 @@ def train(
     same = not (out and resume) or out.resolve() == resume.resolve()
     require(same, "A resumed run stays in its own folder; leave out --out.")
     from ..config import load_config
-    from ..resuming import resumed_config
-    from ..train import train
+    from ..training.resuming import resumed_config
+    from ..training.train import train
 
     changes = overrides or []
     if resume and "=" in config:
@@ -74,7 +74,7 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Score a model on a config's test scenes."""
-    from ..evaluate import evaluate
+    from ..training.evaluate import evaluate
 
     with _stdout_to_stderr():
         result = evaluate(model, config, overrides or [], out, plot)
@@ -101,7 +101,7 @@ def simulate(
 ) -> None:
     """Write test scenes as audio, layout and truth files."""
     from ..config import load_config
-    from ..simulate import simulate
+    from .simulate import simulate
 
     settings = load_config(config, overrides or [])
     asked = any(item.startswith("data.test_scenes=") for item in overrides or [])
@@ -161,7 +161,7 @@ def ablate(
         sound = len(ends) <= 2 and all(end.isdecimal() and len(end) < 5 for end in ends)
         require(sound, f"--nodes takes whole numbers, such as 4,10,30, not '{item}'.")
         counts += range(min(map(int, ends)), max(map(int, ends)) + 1)
-    from ..ablate import ablate
+    from ..training.ablate import ablate
 
     models = [name.strip() for name in model.split(",")]
     run, rows = ablate(config, models, counts, vary or [], train, overrides or [], out)
@@ -184,7 +184,7 @@ def report(
 
 def demo(overrides: Overrides = None, out: Out = None) -> None:
     """Train a small localizer, compare it with SRP-PHAT, and fence a mixture."""
-    from ..demo import demo
+    from .demo import demo
 
     demo(overrides or [], out)
 
@@ -214,6 +214,6 @@ def reproduce(
     ] = None,
 ) -> None:
     """Time the simulator and training, and train both papers' networks at full size. For a GPU."""
-    from ..reproduce import reproduce
+    from ..papers.reproduce import reproduce
 
     print(f"The figures are in {reproduce(only or [], overrides or [], minutes, out, figures)}")

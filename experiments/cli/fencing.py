@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ...acoustics import Layout
-from ...acoustics.errors import require
-from ...acoustics.files import protect_inputs
+from ...support.errors import require
+from ...support.files import protect_inputs
 from .options import LayoutFile, ModelArgument, ModelOption
 
 

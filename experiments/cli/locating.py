@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from ...acoustics import Layout
-from ...acoustics.files import to_json
+from ...support.files import to_json
 from .options import Json, LayoutFile, ModelOption, RecordingPath
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from jinja2 import Environment
 from plotly.offline import get_plotlyjs
 
-from ...acoustics.errors import require
-from ...acoustics.files import write_text
-from ..runs import Run
+from ...support.errors import require
+from ...support.files import write_text
+from ..training.runs import Run
 from .sections import Section, ablation_section, runs_section, sweep_section
 
 TEMPLATE = Path(__file__).parent / "page.html"

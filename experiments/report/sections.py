@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import soundfile
 
-from ...acoustics.files import columns_of, csv_text, read_yaml
 from ...lightning_modules.tracking import flatten
-from ..ablate import series_of, table_row
+from ...support.files import columns_of, csv_text, read_yaml
+from ..config.tasks import TASKS
+from ..papers.published import E2ESL_ROOMS, POSTER, e2esl_curve
 from ..printing import METRICS, cell, heading
-from ..published import E2ESL_ROOMS, POSTER, e2esl_curve
-from ..runs import Run
-from ..tasks import TASKS
+from ..training.ablate import series_of, table_row
+from ..training.runs import Run
 from . import charts
 from .charts import Chart
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ...acoustics.errors import require
-from ...acoustics.files import read_yaml
-from ..hardware import announce
-from ..leases import lease
-from ..processes import worker_environments
-from ..runs import Run
+from ...support.errors import require
+from ...support.files import read_yaml
+from ..training.hardware import announce
+from ..training.leases import lease
+from ..training.processes import worker_environments
+from ..training.runs import Run
 from .hosted import SWEEP_FILE, run_agents
 from .local import LocalSweep
 from .spec import Spec

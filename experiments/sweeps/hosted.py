@@ -14,15 +14,15 @@ from typing import Any
 
 import wandb
 
-from ...acoustics.errors import InputError, Stopped, require
-from ...acoustics.files import read_yaml, write_json
 from ...lightning_modules.supervision import on_stop_signals
 from ...lightning_modules.tracking import WandbConfig
+from ...support.errors import InputError, Stopped, require
+from ...support.files import read_yaml, write_json
 from ..config import load_config
-from ..leases import lease
-from ..resuming import resumed_config
-from ..runs import RUNS, Run, read_json
-from ..train import train
+from ..training.leases import lease
+from ..training.resuming import resumed_config
+from ..training.runs import RUNS, Run, read_json
+from ..training.train import train
 from .spec import Spec, expanded
 from .trials import STUDY_LEASE, record, records, trial_folder
 

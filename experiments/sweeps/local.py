@@ -20,13 +20,13 @@ from filelock import SoftFileLease
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import TrialState
 
-from ...acoustics.errors import Stopped
 from ...inference.model_files import FILE_NAME
 from ...lightning_modules.supervision import on_stop_signals
+from ...support.errors import Stopped
 from ..config import as_overrides
-from ..leases import lease, take
-from ..processes import soundfence_command
-from ..runs import LEASE, Run
+from ..training.leases import lease, take
+from ..training.processes import soundfence_command
+from ..training.runs import LEASE, Run
 from .spec import Spec
 from .trials import STUDY_LEASE, record, scores, trial_folder
 

@@ -12,11 +12,11 @@ from typing import Any
 
 from scipy.special import betaincinv
 
-from ...acoustics.errors import InputError, require, unknown
-from ...acoustics.files import beside, read_yaml
+from ...support.errors import InputError, require, unknown
+from ...support.files import beside, read_yaml
 from ..config import CONFIGS, PATH_KEYS, Config, as_overrides, load_config, shipped_configs
+from ..config.tasks import TASKS
 from ..printing import METRICS
-from ..tasks import TASKS
 
 METHODS = ("grid", "random", "bayes")
 KEYS = (

@@ -4,8 +4,8 @@ import math
 from pathlib import Path
 from typing import Any
 
-from ...acoustics.files import natural_key, read_yaml, write_csv, write_json, write_yaml
-from ..runs import Run, read_json
+from ...support.files import natural_key, read_yaml, write_csv, write_json, write_yaml
+from ..training.runs import Run, read_json
 from .spec import Spec
 
 STUDY_LEASE = ".study.lease"

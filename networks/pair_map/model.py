@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool1d
 
-from ...acoustics.errors import require
+from ...support.errors import require
 from ..correlation import (
     block_spectra,
     blur,

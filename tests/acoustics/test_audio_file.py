@@ -9,8 +9,8 @@ import pytest
 import soundfile
 
 from soundfence.acoustics import InputError, Layout
-from soundfence.acoustics.audio_file import AudioFile
 from soundfence.acoustics.recording import Recording
+from soundfence.support.audio_file import AudioFile
 
 SOUND = np.random.default_rng(0).integers(-8000, 8000, (24000, 2)) / 32768
 # A mark, the distance from it to the size of the samples, and that size's bytes and order.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from soundfence.acoustics import Grid, InputError, Layout, Zone
-from soundfence.acoustics.files import csv_text, parse_yaml, replacing, write_yaml
+from soundfence.support.files import csv_text, parse_yaml, replacing, write_yaml
 
 MICS = [[0.5, 0.5, 1.2], [5.5, 0.75, 1.0], [3.0, 4.5, 2.0]]
 LISTED = f"mics: {MICS}\n"

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from soundfence.acoustics import InputError
-from soundfence.acoustics.tables import read_positions
+from soundfence.support.tables import read_positions
 
 NAMED = "name,x,y,z\na,0.5,0.5,1.2\nb,5.5,0.8,0.9\nc,3,4.6,1.9\n"
 BARE = "x,y,z\n0.5,0.5,1.2\n5.5,0.8,0.9\n3,4.6,1.9\n"

@@ -13,8 +13,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from soundfence.experiments.processes import soundfence_command
-from soundfence.experiments.trainers import build_trainer
+from soundfence.experiments.training.processes import soundfence_command
+from soundfence.experiments.training.trainers import build_trainer
 
 SBATCH = Path(__file__).parents[2] / "examples" / "train.sbatch"
 SCENES = [

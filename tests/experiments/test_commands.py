@@ -174,8 +174,8 @@ def test_the_untrained_rows_score_as_theory_says(cli):
 
 
 def test_evaluate_draws_the_fence(cli, monkeypatch):
-    monkeypatch.setattr("soundfence.experiments.evaluate.PATTERN_ROOMS", 1)
-    monkeypatch.setattr("soundfence.experiments.evaluate.PATTERN_STEP", 30)
+    monkeypatch.setattr("soundfence.experiments.training.evaluate.PATTERN_ROOMS", 1)
+    monkeypatch.setattr("soundfence.experiments.training.evaluate.PATTERN_STEP", 30)
     result = json.loads(
         cli("evaluate", "default", "fence/poster", *UNLOGGED, "--plot", "fence.png", "--json").out
     )

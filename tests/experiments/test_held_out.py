@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from soundfence.experiments.cli.simulate import simulate
 from soundfence.experiments.config import load_config
-from soundfence.experiments.simulate import simulate
-from soundfence.experiments.train import train
+from soundfence.experiments.training.train import train
 from soundfence.inference.model_files import load_model
 
 QUIET = ["localize/recordings", "wandb.mode=disabled"]

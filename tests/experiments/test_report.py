@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
-from soundfence.experiments.runs import Run
 from soundfence.experiments.sweeps.spec import Spec
 from soundfence.experiments.sweeps.trials import rank_trials, record
+from soundfence.experiments.training.runs import Run
 
 QUICK = [
     "data.seconds=1",

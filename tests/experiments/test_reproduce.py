@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from soundfence.experiments import reproduce
 from soundfence.experiments.benchmarks import simulator
 from soundfence.experiments.config import load_config
+from soundfence.experiments.papers import reproduce
 from soundfence.simulators import kernel_torch
 
 SMALL = [

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from soundfence.experiments import leases
-from soundfence.experiments.runs import Run
+from soundfence.experiments.training import leases
+from soundfence.experiments.training.runs import Run
 from soundfence.networks import NETWORKS
 
 SCENES = [
@@ -111,7 +111,7 @@ def test_a_run_that_was_killed_as_it_began_is_taken_up(cli, monkeypatch, again):
         raise SystemExit(137)
 
     with monkeypatch.context() as patch:
-        patch.setattr("soundfence.experiments.runs.write_json", kill)
+        patch.setattr("soundfence.experiments.training.runs.write_json", kill)
         assert cli("train", *TINY, "--out", "run").error == 137
     Path("run/.partial1-run.json").touch()
     assert "not empty" in cli("train", *TINY, "seed=1", "--out", "run").error

@@ -16,13 +16,13 @@ import pytest
 import yaml
 
 from soundfence.acoustics import InputError
-from soundfence.acoustics.errors import Stopped
-from soundfence.experiments import leases
 from soundfence.experiments.config import load_config
-from soundfence.experiments.processes import soundfence_command
-from soundfence.experiments.runs import Run
 from soundfence.experiments.sweeps import hosted, local
 from soundfence.experiments.sweeps.spec import Parameter, Spec
+from soundfence.experiments.training import leases
+from soundfence.experiments.training.processes import soundfence_command
+from soundfence.experiments.training.runs import Run
+from soundfence.support.errors import Stopped
 
 TINY = [
     "model.name=e2esl", "model.width=16", "data.nodes=4", "data.seconds=0.25", "data.t60=0.3",

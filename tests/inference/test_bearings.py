@@ -11,10 +11,10 @@ import soundfile
 import torch
 
 from soundfence.acoustics import InputError, Layout
-from soundfence.acoustics.files import write_yaml
 from soundfence.inference import Localizer
 from soundfence.processing.bearing import angle_between, find_bearing
 from soundfence.simulators import diffuse_noise
+from soundfence.support.files import write_yaml
 
 ROOM, CENTRE = [8, 7, 3], np.array([3.8, 3.4, 0.8])
 

@@ -14,11 +14,11 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from soundfence.acoustics import InputError, Layout, Zone
-from soundfence.acoustics.files import write_yaml
 from soundfence.inference import Fence, Localizer
 from soundfence.inference.fence_command import fence_pipe
 from soundfence.inference.model_files import WEIGHTS, Model, load_model
 from soundfence.networks.ddess import DDESS, DDESSOptions
+from soundfence.support.files import write_yaml
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "onnx_fence.py"
 

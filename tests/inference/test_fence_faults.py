@@ -12,11 +12,11 @@ import pytest
 import soundfile
 
 from soundfence.acoustics import InputError, Layout
-from soundfence.acoustics.files import write_yaml
 from soundfence.inference import Fence
 from soundfence.inference.fence_command import fence_pipe
 from soundfence.inference.model_files import WEIGHTS, Model
 from soundfence.networks.ddess import DDESS, DDESSOptions
+from soundfence.support.files import write_yaml
 
 MICS = 0.032 * np.array([[1, 0, 0], [0, 1, 0], [-1, 0, 0], [0, -1, 0]])
 LAYOUT = Layout.from_dict({"mics": MICS, "zones": {"front": [0, 60], "side": [100, 160]}})

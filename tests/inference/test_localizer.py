@@ -13,11 +13,11 @@ import soxr
 import torch
 
 from soundfence.acoustics import InputError, Layout
-from soundfence.acoustics.files import write_yaml
 from soundfence.datamodules.corpus import open_corpus
 from soundfence.inference import Localizer
 from soundfence.simulators import diffuse_noise, room_impulse_responses
 from soundfence.simulators.responses import convolve
+from soundfence.support.files import write_yaml
 
 
 def distance(found, point):

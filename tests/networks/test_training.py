@@ -4,11 +4,11 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from soundfence.acoustics.devices import has_fast_bf16
 from soundfence.acoustics.stft import power_of, stft
 from soundfence.inference.model_files import load_model
 from soundfence.networks import NETWORKS
 from soundfence.networks.conv_tasnet import GlobalNorm
+from soundfence.support.devices import has_fast_bf16
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 needs_bf16 = pytest.mark.skipif(not has_fast_bf16("cpu"), reason="this CPU has no bf16")

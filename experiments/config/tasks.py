@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 
-from ..datamodules.fence_settings import FenceData
-from ..datamodules.localize_settings import LocalizeData
-from ..datamodules.module import FenceDataModule, LocalizationDataModule, SceneDataModule
-from ..datamodules.settings import DataConfig
-from ..lightning_modules.fence_metrics import CRITERIA, FenceMetrics
-from ..lightning_modules.illustrations import illustrate_fence, illustrate_location
-from ..lightning_modules.localization_metrics import LocalizationMetrics
-from ..lightning_modules.metrics import SceneMetric
-from ..lightning_modules.modules import FenceModule, LocalizationModule, TaskModule
-from ..lightning_modules.scoring import Illustrator
+from ...datamodules.fence_settings import FenceData
+from ...datamodules.localize_settings import LocalizeData
+from ...datamodules.module import FenceDataModule, LocalizationDataModule, SceneDataModule
+from ...datamodules.settings import DataConfig
+from ...lightning_modules.fence_metrics import CRITERIA, FenceMetrics
+from ...lightning_modules.illustrations import illustrate_fence, illustrate_location
+from ...lightning_modules.localization_metrics import LocalizationMetrics
+from ...lightning_modules.metrics import SceneMetric
+from ...lightning_modules.modules import FenceModule, LocalizationModule, TaskModule
+from ...lightning_modules.scoring import Illustrator
 
 
 @dataclass(frozen=True)

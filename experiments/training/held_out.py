@@ -4,12 +4,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..acoustics.errors import InputError
-from ..acoustics.files import read_yaml
-from ..datamodules.manifest import Manifest
-from ..datamodules.module import SceneDataModule
-from ..inference.model_files import FILE_NAME, WEIGHTS, Model
-from .config import Config
+from ...datamodules.manifest import Manifest
+from ...datamodules.module import SceneDataModule
+from ...inference.model_files import FILE_NAME, WEIGHTS, Model
+from ...support.errors import InputError
+from ...support.files import read_yaml
+from ..config import Config
 
 SEEN = "seen"  # the key in a model's `training` for the marks of its manifests' rows
 

@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from lightning import LightningModule, Trainer
 
-from ..acoustics import Layout
-from ..acoustics.errors import InputError, require
-from ..datamodules.fingerprints import corpus_fingerprint, digest
-from ..datamodules.manifest import Manifest
-from ..inference.model_files import FILE_NAME
-from ..lightning_modules.tracking import flatten
-from .config import PATH_KEYS, Config, load_config, stated_values
+from ...acoustics import Layout
+from ...datamodules.fingerprints import corpus_fingerprint, digest
+from ...datamodules.manifest import Manifest
+from ...inference.model_files import FILE_NAME
+from ...lightning_modules.tracking import flatten
+from ...support.errors import InputError, require
+from ..config import PATH_KEYS, Config, load_config, stated_values
 from .runs import Run, contents
 
 # What may change: how long a run goes on, and where it runs.

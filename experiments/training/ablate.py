@@ -11,15 +11,15 @@ from typing import Any
 
 import wandb
 
-from ..acoustics.errors import InputError, Stopped, require
-from ..acoustics.files import columns_of, parse_yaml, write_csv, write_json, write_text
-from ..datamodules.fingerprints import digest, files_fingerprint
-from ..datamodules.settings import ends
-from ..inference.model_files import Model
-from ..lightning_modules.supervision import on_stop_signals
-from ..lightning_modules.tracking import Tracker, tracking
-from ..networks import NETWORKS
-from .config import Config, as_overrides, load_config
+from ...datamodules.fingerprints import digest, files_fingerprint
+from ...datamodules.settings import ends
+from ...inference.model_files import Model
+from ...lightning_modules.supervision import on_stop_signals
+from ...lightning_modules.tracking import Tracker, tracking
+from ...networks import NETWORKS
+from ...support.errors import InputError, Stopped, require
+from ...support.files import columns_of, parse_yaml, write_csv, write_json, write_text
+from ..config import Config, as_overrides, load_config
 from .evaluate import Test, about, model_for, scoring_settings, split_overrides
 from .hardware import Launch, announce
 from .held_out import what_is_scored

@@ -4,16 +4,16 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..acoustics import Layout
-from ..inference import Fence
-from ..inference.fence_command import fence_file
-from .ablate import ablate
-from .config import load_config
-from .hardware import announce
-from .printing import print_results
-from .runs import new_folder
+from ...acoustics import Layout
+from ...inference import Fence
+from ...inference.fence_command import fence_file
+from ..config import load_config
+from ..printing import print_results
+from ..training.ablate import ablate
+from ..training.hardware import announce
+from ..training.runs import new_folder
+from ..training.train import train
 from .simulate import simulate
-from .train import train
 
 CONFIG, NODES = "localize/demo", (10, 30)
 

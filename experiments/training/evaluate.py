@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from ..acoustics import Layout
-from ..acoustics.errors import require
-from ..acoustics.files import check_picture_name, protect_inputs, write_csv, write_json
-from ..inference.fence import check_trained_layout
-from ..inference.model_files import Model, load_model
-from ..inference.pictures import save_figure
-from ..lightning_modules.illustrations import fence_pattern
-from ..lightning_modules.modules import Comparison
-from ..lightning_modules.scoring import Scoring
-from ..lightning_modules.tracking import tracking
-from ..simulators.responses import check_backend
-from .config import Config, load_config, model_options, parse_overrides
+from ...acoustics import Layout
+from ...inference.fence import check_trained_layout
+from ...inference.model_files import Model, load_model
+from ...inference.pictures import save_figure
+from ...lightning_modules.illustrations import fence_pattern
+from ...lightning_modules.modules import Comparison
+from ...lightning_modules.scoring import Scoring
+from ...lightning_modules.tracking import tracking
+from ...simulators.responses import check_backend
+from ...support.errors import require
+from ...support.files import check_picture_name, protect_inputs, write_csv, write_json
+from ..config import Config, load_config, model_options, parse_overrides
 from .hardware import announce
 from .held_out import SEEN, seen_by, what_is_scored
 from .runs import Run

@@ -11,16 +11,16 @@ import torch
 from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
-from ..acoustics.devices import device_name
-from ..acoustics.errors import Stopped, require
-from ..acoustics.files import write_csv, write_json, write_yaml
-from ..inference.model_files import FILE_NAME, Model, load_model
-from ..lightning_modules.scoring import Scoring
-from ..lightning_modules.supervision import Checkpoints, Monitor
-from ..lightning_modules.tracking import tracking
-from ..networks import NETWORKS
-from ..simulators.responses import check_backend
-from .config import Config
+from ...inference.model_files import FILE_NAME, Model, load_model
+from ...lightning_modules.scoring import Scoring
+from ...lightning_modules.supervision import Checkpoints, Monitor
+from ...lightning_modules.tracking import tracking
+from ...networks import NETWORKS
+from ...simulators.responses import check_backend
+from ...support.devices import device_name
+from ...support.errors import Stopped, require
+from ...support.files import write_csv, write_json, write_yaml
+from ..config import Config
 from .evaluate import about
 from .hardware import announce
 from .held_out import SEEN, seen_by

@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 
-from ..acoustics.audio import write_audio
-from ..acoustics.errors import require
-from ..acoustics.files import write_csv, write_json, write_yaml
-from ..acoustics.progress import track
-from ..simulators.responses import check_backend
-from .config import Config
-from .hardware import announce
-from .runs import new_folder
+from ...acoustics.audio import write_audio
+from ...simulators.responses import check_backend
+from ...support.errors import require
+from ...support.files import write_csv, write_json, write_yaml
+from ...support.progress import track
+from ..config import Config
+from ..training.hardware import announce
+from ..training.runs import new_folder
 
 PEAK = 0.9
 

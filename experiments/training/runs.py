@@ -14,8 +14,8 @@ from typing import Any
 
 import yaml
 
-from ..acoustics.errors import InputError, check_version, require
-from ..acoustics.files import read_text, write_json, write_yaml
+from ...support.errors import InputError, check_version, require
+from ...support.files import read_text, write_json, write_yaml
 from .leases import lease, take_unless_renewed
 
 FORMAT_VERSION = 1
@@ -69,7 +69,7 @@ def read_json(path: Path) -> Any:
 
 def _commit() -> str | None:
     """The commit of soundfence itself, when it runs from a clone."""
-    source = Path(__file__).parents[1]
+    source = Path(__file__).parents[2]
     if not (source / ".git").exists():
         return None
     command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]

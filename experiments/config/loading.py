@@ -15,16 +15,16 @@ from lightning import Trainer
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from ..acoustics.errors import InputError, require, unknown
-from ..acoustics.files import beside, parse_yaml, read_yaml
-from ..datamodules.module import SceneDataModule
-from ..lightning_modules.optimizers import OptimConfig
-from ..lightning_modules.tracking import WandbConfig
-from ..networks import NETWORKS
-from ..simulators import SimulatorConfig
+from ...datamodules.module import SceneDataModule
+from ...lightning_modules.optimizers import OptimConfig
+from ...lightning_modules.tracking import WandbConfig
+from ...networks import NETWORKS
+from ...simulators import SimulatorConfig
+from ...support.errors import InputError, require, unknown
+from ...support.files import beside, parse_yaml, read_yaml
 from .tasks import TASKS, Task
 
-CONFIGS = Path(__file__).parent / "configs"
+CONFIGS = Path(__file__).parents[1] / "configs"
 PATH_KEYS = ("speech", "noise", "layout", "manifest")
 WHOLE_KEYS = ("zones", "variants")  # a later layer replaces these; it does not add to them
 # The product sets these itself, or they would break its promises about scenes and checkpoints.

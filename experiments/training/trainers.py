@@ -9,9 +9,9 @@ from typing import Any
 from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
-from ..acoustics.errors import InputError, require
-from ..datamodules.settings import DataConfig
-from ..lightning_modules.supervision import WholeCheckpoints
+from ...datamodules.settings import DataConfig
+from ...lightning_modules.supervision import WholeCheckpoints
+from ...support.errors import InputError, require
 from .hardware import Launch, cluster_environment, without_auto
 from .memory import ReturnMemory, reuse_freed_memory
 

@@ -13,8 +13,8 @@ from lightning.pytorch.plugins.environments import (
     TorchElasticEnvironment,
 )
 
-from ..acoustics.devices import device_name, has_fast_bf16
-from ..acoustics.errors import require
+from ...support.devices import device_name, has_fast_bf16
+from ...support.errors import require
 
 log = logging.getLogger(__name__)
 

@@ -9,19 +9,19 @@ from typing import Any
 
 import torch
 
-from ..acoustics.errors import InputError, require, unknown
-from ..acoustics.files import write_json
-from ..simulators.images import chosen_backend
-from ..simulators.responses import check_backend
-from .ablate import ablate
-from .benchmarks.models import TRAININGS, bench_training
-from .benchmarks.simulator import bench_backends, bench_scenes
-from .benchmarks.timing import best_device, machine
-from .config import load_config
-from .hardware import announce
-from .printing import METRICS, print_table
+from ...simulators.images import chosen_backend
+from ...simulators.responses import check_backend
+from ...support.errors import InputError, require, unknown
+from ...support.files import write_json
+from ..benchmarks.models import TRAININGS, bench_training
+from ..benchmarks.simulator import bench_backends, bench_scenes
+from ..benchmarks.timing import best_device, machine
+from ..config import load_config
+from ..printing import METRICS, print_table
+from ..training.ablate import ablate
+from ..training.hardware import announce
+from ..training.runs import new_folder, read_json
 from .published import E2ESL_CELLS, E2ESL_MAE, E2ESL_ROOMS, beside_table_iii
-from .runs import new_folder, read_json
 
 # Batches that keep a GPU busy. They are first guesses: none has been tuned on one.
 SETTINGS = {

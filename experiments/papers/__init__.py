@@ -1,0 +1,1 @@
+"""The two papers: their own figures, and the runs that reproduce them."""

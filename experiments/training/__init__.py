@@ -1,0 +1,1 @@
+"""Training and scoring from a config: run folders, resuming, launchers and ablations."""

@@ -1,0 +1,1 @@
+"""Plumbing with no acoustics in it: errors, files, tables, progress and devices."""
