@@ -16,6 +16,7 @@ from .audio import MAX_MICS, as_channels
 from .zones import Zone, check_zones
 
 SPEED_OF_SOUND = 343.0
+MIN_NODES = 3  # to locate a talker
 MAX_ROOM_SIDE = 100.0
 TAPE_MEASURE_ERROR = 0.02
 # A microphone without a height is taken to be between a table and a raised hand.

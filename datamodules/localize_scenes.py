@@ -15,8 +15,8 @@ from scipy.signal import lfilter
 from torch import Tensor
 
 from ..acoustics import SAMPLE_RATE, SPEED_OF_SOUND, Grid, Layout
-from ..acoustics.layout import MAX_MICS
-from ..networks.locating import DOUBTS, MIN_NODES, Nodes
+from ..acoustics.layout import MAX_MICS, MIN_NODES
+from ..networks.locating import DOUBTS, Nodes
 from ..processing.search import beyond, widened
 from ..simulators import Room, diffuse_noise
 from ..support.devices import to_device

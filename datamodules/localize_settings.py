@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..acoustics.layout import MAX_MICS, MAX_ROOM_SIDE
-from ..networks.locating import MIN_NODES
+from ..acoustics.layout import MAX_MICS, MAX_ROOM_SIDE, MIN_NODES
 from ..support.errors import require
 from .settings import DataConfig, Span, ends, span
 

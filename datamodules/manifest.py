@@ -12,7 +12,7 @@ import torch
 
 from ..acoustics import InputError, Layout
 from ..acoustics.recording import Recording
-from ..inference.takes import Take
+from ..processing.takes import Take
 from ..support.devices import to_device
 from ..support.errors import require, unknown
 from ..support.files import beside

@@ -11,12 +11,9 @@ import numpy as np
 import torch
 
 from ..acoustics import Layout
+from ..acoustics.layout import MIN_NODES
 from ..acoustics.recording import Recording
-from ..networks.locating import MIN_NODES
-from ..processing.bearing import is_compact
-from ..support.errors import require
-from ..support.progress import Meter
-from .activity import (
+from ..processing.activity import (
     CHANGE,
     FAINT,
     FRAMES_A_SECOND,
@@ -26,11 +23,14 @@ from .activity import (
     smoothed,
     sound_threshold,
 )
+from ..processing.bearing import is_compact
+from ..processing.takes import CLIP_FRAMES, MIN_SECONDS, SILENT, Take
+from ..support.errors import require
+from ..support.progress import Meter
 from .answers import Extent, Found, Window, consensus, merged_heatmap
 from .directions import find_direction
 from .model_files import Model, load_model
 from .positions import PositionFinder
-from .takes import CLIP_FRAMES, MIN_SECONDS, SILENT, Take
 
 
 class Localizer:

@@ -11,7 +11,6 @@ from ..processing.search import usual_reach
 from ..support.devices import to_device
 from .network import Network
 
-MIN_NODES = 3
 MAX_CLOCK_OFFSET = 0.05  # seconds, either way, that unsynchronized nodes may be off by
 FALL_OFF = 4  # of the talkers beyond any distance, a quarter are beyond twice that
 DOUBTS = ("order", "clocks")

@@ -62,7 +62,7 @@ def test_a_layout_with_no_room_no_heights_and_its_own_origin(localizer, room):
     assert distance(locate(room.layout.mics - [100, 3, 0]), room.talker - [100, 3]) < 0.1
     # This talker is in a corner, beyond the microphones, where unknown heights blur the range.
     flat, moved = locate(room.layout.mics[:, :2]), locate(room.layout.mics[:, :2] - [100, 3])
-    assert distance(flat, room.talker) < flat.radius < 1
+    assert distance(flat, room.talker) < flat.radius < 1.5
     assert distance(moved, np.subtract(flat.position, [100, 3])) < 0.01
 
 

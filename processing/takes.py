@@ -7,9 +7,8 @@ import numpy as np
 
 from ..acoustics import SAMPLE_RATE, Layout
 from ..acoustics.audio import FRAME
+from ..acoustics.layout import MIN_NODES
 from ..acoustics.recording import Recording
-from ..networks.locating import MIN_NODES
-from ..processing.channels import check_channels
 from ..support.errors import require
 from .activity import (
     FRAMES_A_SECOND,
@@ -19,6 +18,7 @@ from .activity import (
     start_offsets,
     stretches,
 )
+from .channels import check_channels
 
 CLIP_SECONDS, MIN_SECONDS, MOST_CLIPS = 2.0, 0.25, 5
 CLIP_FRAMES = round(CLIP_SECONDS * FRAMES_A_SECOND)
