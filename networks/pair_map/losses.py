@@ -8,19 +8,15 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, logsigmoid
 
 from ...acoustics import SAMPLE_RATE, SPEED_OF_SOUND
-from ..correlation import (
-    at_lags,
-)
-from ..locating import (
-    LocalizationExample,
-    Location,
-    Nodes,
-    pick,
-)
-from .arrivals import Pairs
-from .likelihood import Distances, Likelihood
+from ..locating import LocalizationExample, Location, Nodes
+from .answer import RADIUS_HOLDS
+from .density import log_density
+from .distances import Distances, log_distance
+from .likelihood import Likelihood
+from .pairs import Pairs
 
 ERROR_FLOOR = 1e-3  # added to errors and radii, so that their logarithms are bounded
+RADIUS_WEIGHT = 2.0  # the other losses are all in nats, and count alike
 
 
 class Analysis(NamedTuple):
@@ -37,42 +33,53 @@ class Analysis(NamedTuple):
 
 
 def scene_losses(found: Analysis, batch: LocalizationExample) -> Tensor:
-    """[batch]: both maps' likelihood, the radius's quantile loss, and the diagnosis."""
-    nodes = batch.nodes
-    coarse = _coarse_log_density(found.coarse, nodes, batch.talker)
+    """[batch]"""
+    loss = _map_loss(found, batch) + RADIUS_WEIGHT * _radius_loss(found, batch.talker)
+    loss = loss + cross_entropy(found.doubt_logits, batch.mismatch, reduction="none")
+    # Simulated scenes know every distance and delay, which teaches far faster.
+    if batch.arrivals.isnan().any():
+        return loss
+    loss = loss + _distance_loss(found, batch.arrivals)
+    if found.pairs.chances is None:
+        return loss
+    return loss + _delay_loss(found.pairs, batch.arrivals) * (batch.mismatch == 0)
+
+
+def _map_loss(found: Analysis, batch: LocalizationExample) -> Tensor:
+    """The surprise at the talker's place: of the coarse map, and of its mix with the fine one."""
+    coarse = _coarse_log_density(found.coarse, batch.nodes, batch.talker)
     # A manifest may leave out the talker's height.
     truth = batch.talker.where(batch.talker.isfinite(), found.peak)
-    fine = found.likelihood.log_density(truth, found.peak)
+    fine = log_density(found.likelihood, truth, found.peak)
     mixed = torch.logaddexp(logsigmoid(found.belief) + fine, logsigmoid(-found.belief) + coarse)
-    error = (found.location.position - batch.talker[:, :2]).norm(dim=1)
-    excess = (error + ERROR_FLOOR).log() - found.log_radius
-    pinball = torch.maximum(0.9 * excess, -0.1 * excess)
-    doubts = cross_entropy(found.doubt_logits, batch.mismatch, reduction="none")
-    loss = -coarse - mixed + 2 * pinball + doubts
-    if not batch.arrivals.isnan().any():
-        loss = loss + _node_losses(found, batch)
-    return loss
+    return -coarse - mixed
 
 
 def _coarse_log_density(coarse: Tensor, nodes: Nodes, talker: Tensor) -> Tensor:
     """[batch]: read between the four cells round the talker, relative to a uniform map."""
     side = coarse.shape[1]
     place = ((talker - nodes.low) / (nodes.high - nodes.low))[:, :2] * side - 0.5
-    cells = torch.arange(side, device=coarse.device)
-    x, y = (1 - (cells - place.clamp(0, side - 1)[..., None]).abs()).clamp(min=0).unbind(1)
-    return (x[:, :, None] * y[:, None] * coarse).sum((1, 2)) + 2 * math.log(side)
+    cells_away = torch.arange(side, device=coarse.device) - place.clamp(0, side - 1)[..., None]
+    along_x, along_y = (1 - cells_away.abs()).clamp(min=0).unbind(1)
+    return (along_x[:, :, None] * along_y[:, None] * coarse).sum((1, 2)) + 2 * math.log(side)
 
 
-def _node_losses(found: Analysis, batch: LocalizationExample) -> Tensor:
-    """[batch]. Simulated scenes know every distance and delay, which teaches far faster."""
-    metres, pairs = batch.arrivals, found.pairs
-    misses = found.closeness + (metres + 0.1).log()
-    loss = (misses - misses.mean(1, keepdim=True)).abs().mean(1)
-    loss = loss - found.first_distances.score(metres[..., None])[:, 0] / metres.shape[1]
-    if pairs.chances is None:
-        return loss
-    delays = metres * SAMPLE_RATE / SPEED_OF_SOUND
-    lags = (delays[:, :, None] - pick(delays, pairs.anchors)[:, None]).round().long()
-    near = lags[..., None] + torch.arange(-1, 2, device=lags.device)
-    surprise = -(at_lags(pairs.chances, near).sum(-1) + 1e-5).log() * pairs.distinct
-    return loss + surprise.sum((1, 2)) / pairs.distinct.sum((1, 2)) * (batch.mismatch == 0)
+def _radius_loss(found: Analysis, talker: Tensor) -> Tensor:
+    """The pinball loss, which is least when the radius holds the talker as often as it claims."""
+    error = (found.location.position - talker[:, :2]).norm(dim=1)
+    excess = (error + ERROR_FLOOR).log() - found.log_radius
+    return torch.maximum(RADIUS_HOLDS * excess, (RADIUS_HOLDS - 1) * excess)
+
+
+def _distance_loss(found: Analysis, metres: Tensor) -> Tensor:
+    """Closeness only ranks the nodes, so a miss that they all share costs nothing."""
+    misses = found.closeness + log_distance(metres)
+    ranking = (misses - misses.mean(1, keepdim=True)).abs().mean(1)
+    return ranking - found.first_distances.score(metres[..., None])[:, 0] / metres.shape[1]
+
+
+def _delay_loss(pairs: Pairs, metres: Tensor) -> Tensor:
+    """The pairs' mean surprise at their true delays."""
+    lags = pairs.differences(metres * SAMPLE_RATE / SPEED_OF_SOUND).round().long()
+    surprise = -(pairs.chance_near(lags) + 1e-5).log() * pairs.distinct
+    return surprise.sum((1, 2)) / pairs.distinct.sum((1, 2))

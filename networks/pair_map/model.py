@@ -1,13 +1,15 @@
-"""How pair-map's parts fit together.
+"""How pair-map's steps fit together. Each node has a state, which every step adds to.
 
-1. Each node is whitened, with learned weights that favour direct sound.
-2. Each is correlated with the few that sound nearest (the anchors), so time is linear in nodes.
-3. Each pair's delay distribution and each node's distance are summed into a coarse map. The
-   distances may settle a tie between arrival times, but are never allowed to outvote them.
-4. From that map's peak, each node gets one arrival time and a trust in it; where enough nodes
-   agree, those that heard an echo are overruled. The arrivals' likelihood, which knows how position
-   error acts along each line of sight, is searched to the millimetre.
-5. The answer mixes the coarse and the fine map by a learned belief that the peak was the right one.
+1. `onsets`: each node is whitened, with learned weights that favour direct sound.
+2. `pairs`: each is correlated with the few that sound nearest, so time is linear in nodes. That
+   gives each pair's delay, and each node's `echoes`, from which its `distances` are judged.
+3. `coarse`: both are summed into a map. Distances never outvote delays.
+4. `arrivals`: near that map's peak, each node gets one arrival time and a trust in it. A
+   `consensus` of the nodes overrules those that heard an echo.
+5. `answer`: the arrivals' `likelihood` is searched to the millimetre, and mixed with the coarse map
+   by a learned belief that its peak was the right one. A last layer corrects the radius.
+
+Features are scaled and shifted to lie about ±1; those bare numbers mean nothing more.
 """
 
 import math
@@ -15,84 +17,36 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool1d
 
 from ...support.errors import require
-from ..correlation import (
-    block_spectra,
-    blur,
-    cross_correlations,
-    lag_axis,
-    lag_count,
-    steered,
-)
-from ..locating import (
-    DOUBTS,
-    LocalizationExample,
-    LocalizerNetwork,
-    Location,
-    Nodes,
-    box_points,
-    mean_distances,
-    pick,
-)
+from ..locating import DOUBTS, LocalizationExample, LocalizerNetwork, Location, Nodes, pick
 from ..network import full_precision
-from .arrivals import Pairs, Timing
-from .consensus import find_consensus
-from .hearing import ECHO_FEATURES, POOL, DelayNetwork, OnsetWeighting, echoes, peakiness
-from .likelihood import (
-    ZOOM_GRID,
-    Arrivals,
-    Distances,
-    Likelihood,
-    least_distance_score,
-    median_and_radius,
-    ranges,
-)
+from .answer import Answer, mixed_answer
+from .arrivals import CLUES, time_arrivals
+from .coarse import PAIR_OUTPUTS, CoarseGrid, Guess, delay_scores, distance_scores
+from .distances import DISTANCE_OUTPUTS, Distances, log_distance
+from .echoes import ECHO_FEATURES, read_echoes
+from .layers import HEADS, attention, bounded, mlp, over_nodes
+from .likelihood import ARRIVAL_OUTPUTS, Arrivals, Likelihood, ranges
 from .losses import ERROR_FLOOR, Analysis, scene_losses
+from .onsets import OnsetWeighting
+from .pairs import DelayNetwork, Pairs, pooled_chances
 
-SIDE, MAX_SIDE, MAX_STEP, HEIGHTS = 40, 128, 0.4, 3
-HEADS = 4
-ECHO_VARIANCE = 4.0  # m², of an arrival that the other nodes overrule
-SCENE_FEATURES, FIT_FEATURES = 5, 12
+SCENE_FEATURES, SHARPNESS_FEATURES, DOUBT_FEATURES = 5, 2, 2
+FIT_FEATURES, ANSWER_FEATURES = 5 + DOUBT_FEATURES, 4
+PAIR_WIDTH = 32
+BELIEF_BIAS = 1.0  # an untrained network mostly believes the fine map
 
 
 @dataclass
 class PairMapOptions:
-    width: int = 64
-    channels: int = 16
+    width: int = 64  # of each node's state
+    channels: int = 16  # of the two CNNs
     anchors: int = 6
 
     def __post_init__(self) -> None:
         require(self.width % HEADS == 0, f"model.width must be a multiple of {HEADS}.")
         require(self.anchors >= 3, "model.anchors must be at least 3.")
-
-
-def _mlp(inputs: int, hidden: int, outputs: int, start_at_zero: bool = False) -> nn.Sequential:
-    last = nn.Linear(hidden, outputs)
-    if start_at_zero:
-        nn.init.zeros_(last.weight)
-        nn.init.zeros_(last.bias)
-    return nn.Sequential(nn.Linear(inputs, hidden), nn.GELU(), last)
-
-
-def _bounded(x: Tensor, limit: float) -> Tensor:
-    return limit * (x / limit).tanh()
-
-
-def _distances(outputs: Tensor) -> Distances:
-    mean, spread, shared = outputs.split(1, dim=-1)
-    shared_weight = _bounded(1 + shared.mean(1, keepdim=True), 8).exp()
-    return Distances(1 + mean, _bounded(2 * spread - 1, 7), shared_weight)
-
-
-def _at_middle_height(metres: Tensor) -> Tensor:
-    """Distances alone change slowly with height, so the grid's middle one stands for all."""
-    return metres[..., HEIGHTS // 2 :: HEIGHTS]
-
-
-def _pooled(states: Tensor) -> Tensor:
-    return torch.cat([states.mean(1), states.amax(1)], dim=-1)
 
 
 class PairMap(LocalizerNetwork):
@@ -102,231 +56,175 @@ class PairMap(LocalizerNetwork):
         super().__init__(options)
         width = options.width
 
-        def attention() -> nn.Module:
-            return nn.TransformerEncoderLayer(
-                width, HEADS, 2 * width, 0.0, batch_first=True, norm_first=True
-            )
+        def head(inputs: int, outputs: int, hidden: int = width) -> nn.Module:
+            return mlp(inputs, hidden, outputs, start_at_zero=True)
 
         self.weighting = OnsetWeighting(options.channels)
-        self.embed = _mlp(2 * self.weighting.features + 1 + SCENE_FEATURES, width, width)
+        self.embed = mlp(2 * self.weighting.features + 1 + SCENE_FEATURES, width, width)
         self.closeness = nn.Linear(width, 1)
+
         self.delays = DelayNetwork(options.channels, width)
-        self.first_input, self.first_round = _mlp(ECHO_FEATURES, width, width), attention()
-        self.first_output = _mlp(width, width, 3, True)
-        self.pair_output = _mlp(2 * width + 2, 32, 3, True)
-        self.second_input = _mlp(ECHO_FEATURES + FIT_FEATURES, width, width)
-        self.second_round = nn.Sequential(attention(), attention())
-        self.second_output = _mlp(width, width, 6, True)
-        self.belief = _mlp(2 * width + 2, width, 1, True)
-        self.verdict = _mlp(2 * width + 4 + SCENE_FEATURES, width, 2 + len(DOUBTS), True)
+        self.first_input = mlp(ECHO_FEATURES, width, width)
+        self.first_round = attention(width)
+        self.first_output = head(width, DISTANCE_OUTPUTS)
+
+        self.pair_output = head(2 * width + SHARPNESS_FEATURES, PAIR_OUTPUTS, PAIR_WIDTH)
+
+        self.second_input = mlp(ECHO_FEATURES + CLUES + FIT_FEATURES, width, width)
+        self.second_round = nn.Sequential(attention(width), attention(width))
+        self.second_output = head(width, DISTANCE_OUTPUTS + ARRIVAL_OUTPUTS)
+
+        self.belief = head(2 * width + DOUBT_FEATURES, 1)
+        # A change to the log radius, and the logits of a right layout and of each of DOUBTS.
+        self.verdict = head(2 * width + ANSWER_FEATURES + SCENE_FEATURES, 2 + len(DOUBTS))
 
     def forward(self, audio: Tensor, nodes: Nodes) -> Location:
         return self.analyse(audio, nodes).location
-
-    def analyse(self, audio: Tensor, nodes: Nodes) -> Analysis:
-        side = int(((nodes.high - nodes.low)[:, :2].max() / MAX_STEP).clamp(SIDE, MAX_SIDE))
-        points, step = box_points(nodes.low, nodes.high, (side, side, HEIGHTS))
-        scene = _scene_features(nodes, step)
-        signals, states = self._listen(audio, scene)
-        closeness = self.closeness(states)[..., 0].float()
-        pairs = self._correlate(signals, states, closeness, nodes)
-        with full_precision(audio):
-            likeliest = (
-                peakiness(pairs.correlations * 200) if pairs.chances is None else pairs.chances
-            )
-            lags = likeliest.argmax(-1) - likeliest.shape[-1] // 2
-            heard, _ = echoes(pairs.correlations, lags, pairs.distinct)
-            states = self.first_round(states + self.first_input(heard))
-            distances = _distances(self.first_output(states))
-            metres = mean_distances(nodes, points)
-            volume = self._coarse_map(pairs, states, distances, nodes, metres, step)
-            volume = (volume + nodes.log_prior(points)).log_softmax(1)
-            coarse = volume.unflatten(1, (side, side, HEIGHTS)).logsumexp(-1)
-
-            guess, doubt = _peak_and_doubt(volume.detach(), points)
-            states, likelihood = self._refine(
-                pairs, heard, states, distances, nodes, guess, doubt, step
-            )
-            if nodes.synchronized:
-                bounded = likelihood.distances.bounded(_at_middle_height(metres))
-                likelihood = likelihood._replace(distances=bounded)
-            belief = self.belief(torch.cat([_pooled(states), doubt], dim=-1))[:, 0] + 1
-            with torch.no_grad():
-                position, radius, heatmap, peak = _answer(likelihood, coarse, belief, points, step)
-                fit = [radius.log(), belief / 4, *_misfit(likelihood, peak)]
-            verdict = self.verdict(torch.cat([_pooled(states), torch.stack(fit, 1), scene], dim=-1))
-            log_radius, doubt_logits = radius.log() + verdict[:, 0], verdict[:, 1:]
-            widest = (nodes.high - nodes.low)[:, :2].norm(dim=1)
-            doubts = doubt_logits.softmax(1)[:, 1:]
-            within = (log_radius.exp() - ERROR_FLOOR).clamp(min=ERROR_FLOOR / 2)
-            location = Location(position, within.minimum(widest), heatmap, doubts)
-        return Analysis(
-            location,
-            log_radius,
-            doubt_logits,
-            closeness,
-            pairs,
-            distances,
-            coarse,
-            likelihood,
-            peak,
-            belief,
-        )
-
-    def _listen(self, audio: Tensor, scene: Tensor) -> tuple[Tensor, Tensor]:
-        audio = audio - audio.mean(-1, keepdim=True)
-        level = audio.norm(dim=-1, keepdim=True) / math.sqrt(audio.shape[-1]) + 1e-15
-        signals, sound = self.weighting((audio / level).flatten(0, 1))
-        sound = sound.unflatten(0, audio.shape[:2])
-        loudness = 3 * _bounded((level / level.quantile(0.5, 1, keepdim=True)).log(), 2)
-        contrast = 4 * (sound - sound.mean(1, keepdim=True))
-        features = [sound, contrast, loudness, scene[:, None].expand(-1, audio.shape[1], -1)]
-        with full_precision(audio):
-            return signals.view_as(audio), self.embed(torch.cat(features, dim=-1))
-
-    def _correlate(self, signals: Tensor, states: Tensor, closeness: Tensor, nodes: Nodes) -> Pairs:
-        count = signals.shape[1]
-        anchors = closeness.topk(min(count, self.options.anchors)).indices
-        distinct = (torch.arange(count, device=anchors.device)[:, None] != anchors[:, None]).float()
-        lags = lag_count(nodes.longest_lag())
-        others = block_spectra(pick(signals, anchors), lags, with_margins=True)
-        correlations = cross_correlations(block_spectra(signals, lags), others, lags)
-        if not nodes.synchronized:
-            return Pairs(anchors, distinct, correlations, None)
-        apart = (nodes.mics[:, :, None] - pick(nodes.mics, anchors)[:, None]).norm(dim=-1)
-        slack = 1.5 * nodes.error.norm(dim=1)[:, None, None] + 0.1
-        allowed = (apart + slack) * nodes.samples_per_metre[:, None, None]
-        beyond = (allowed[..., None] - lag_axis(correlations).abs()).clamp(-20, 0)
-        chances = self.delays(correlations, beyond, distinct, anchors, states)
-        return Pairs(anchors, distinct, correlations, chances)
-
-    def _coarse_map(
-        self,
-        pairs: Pairs,
-        states: Tensor,
-        distances: Distances,
-        nodes: Nodes,
-        metres: Tensor,
-        step: Tensor,
-    ) -> Tensor:
-        score = distances.score(_at_middle_height(metres)).repeat_interleave(HEIGHTS, 1)
-        if pairs.chances is None:
-            return score
-        score = score.logaddexp(least_distance_score(score))
-        chances = POOL * avg_pool1d(pairs.chances.flatten(0, 2), POOL).view(
-            *pairs.distinct.shape, -1
-        )
-        own = states[:, :, None].expand(*pairs.distinct.shape, -1)
-        other = pick(states, pairs.anchors)[:, None].expand_as(own)
-        sharpness = [chances.amax(-1), chances.square().sum(-1).log() / 2]
-        outputs = self.pair_output(torch.cat([own, other, torch.stack(sharpness, -1)], dim=-1))
-        weight, widening, floor = _bounded(outputs, 5).exp().split(1, dim=-1)
-        rate = nodes.samples_per_metre / POOL
-        width = (_delay_deviation(nodes, step) * rate)[:, None, None, None] * widening + 0.5
-        tables = (blur(chances, width).clamp(min=0) + 1e-3 * floor).log()
-        tables = tables * (weight * pairs.distinct[..., None] * 1.5 / pairs.anchors.shape[1])
-        delays = metres * rate[:, None, None]
-        return score + steered(tables, delays, pick(delays, pairs.anchors))
-
-    def _refine(
-        self,
-        pairs: Pairs,
-        heard: Tensor,
-        states: Tensor,
-        distances: Distances,
-        nodes: Nodes,
-        guess: Tensor,
-        doubt: Tensor,
-        step: Tensor,
-    ) -> tuple[Tensor, Likelihood]:
-        clues = heard.new_zeros(*heard.shape[:2], 5)
-        if nodes.synchronized:
-            guess, timing, dissent = _time_arrivals(pairs, nodes, guess, step)
-            heard, clues = timing.echoes, timing.clues(pairs)
-        metres, variance = ranges(nodes, guess[:, None], step)
-        surprise = (metres + 0.1).log() - distances.log_metres.detach()
-        bearing = (nodes.mics - guess[:, None])[..., :2] / metres
-        fit = [clues, metres.log(), 2 * surprise, bearing, variance.log() / 4 + 1]
-        fit.append(doubt[:, None].expand(-1, metres.shape[1], -1))
-        states = self.second_round(states + self.second_input(torch.cat([heard, *fit], dim=-1)))
-        outputs = self.second_output(states)
-        distances = _distances(outputs[..., :3] + self.first_output(states))
-        if pairs.chances is None:
-            return states, Likelihood(nodes, distances, None)
-        # An arrival that no pair supports starts out distrusted.
-        log_variance = _bounded(3 * outputs[..., 3:4] - 4 * clues[..., 2:3] - 3, 10) - 3
-        shape = _bounded(outputs[..., 4:], 4).exp() * outputs.new_tensor([0.7, 0.05])
-        arrivals = Arrivals(timing.arrived, log_variance.exp() + ECHO_VARIANCE * dissent, shape)
-        return states, Likelihood(nodes, distances, arrivals)
 
     def loss(self, batch: LocalizationExample) -> Tensor:
         found = self.analyse(batch.audio, batch.nodes)
         with full_precision(batch.audio):
             return scene_losses(found, batch).mean()
 
+    def analyse(self, audio: Tensor, nodes: Nodes) -> Analysis:
+        grid = CoarseGrid.over(nodes)
+        scene = _scene_features(nodes, grid)
+        signals, states = self._listen(audio, scene)
+        closeness = self.closeness(states)[..., 0].float()
+        pairs = self._pair_up(signals, states, closeness, nodes)
+        with full_precision(audio):
+            echoes = read_echoes(pairs, pairs.likeliest_lags()).features
+            states = self.first_round(states + self.first_input(echoes))
+            distances = Distances.from_outputs(self.first_output(states))
 
-def _scene_features(nodes: Nodes, step: Tensor) -> Tensor:
-    ones = torch.ones_like(step[:, 0])
+            volume = self._coarse_map(pairs, states, distances, nodes, grid)
+            coarse, guess = (
+                grid.shaped(volume).logsumexp(-1),
+                Guess.of(volume.detach(), grid.points),
+            )
+
+            states, likelihood = self._refine(pairs, echoes, states, distances, nodes, guess, grid)
+
+            summary = over_nodes(states)
+            belief = self.belief(torch.cat([summary, guess.doubt], dim=-1))[:, 0] + BELIEF_BIAS
+            with torch.no_grad():
+                answer = mixed_answer(likelihood, coarse, belief, grid)
+                of_answer = _answer_features(answer, likelihood, belief)
+            verdict = self.verdict(torch.cat([summary, of_answer, scene], dim=-1))
+            log_radius, doubt_logits = answer.radius.log() + verdict[:, 0], verdict[:, 1:]
+            return Analysis(
+                location=_location(answer, log_radius, doubt_logits, nodes),
+                log_radius=log_radius,
+                doubt_logits=doubt_logits,
+                closeness=closeness,
+                pairs=pairs,
+                first_distances=distances,
+                coarse=coarse,
+                likelihood=likelihood,
+                peak=answer.peak,
+                belief=belief,
+            )
+
+    def _listen(self, audio: Tensor, scene: Tensor) -> tuple[Tensor, Tensor]:
+        """The whitened signals, and the first states: [batch, node, width]."""
+        audio = audio - audio.mean(-1, keepdim=True)
+        level = audio.norm(dim=-1, keepdim=True) / math.sqrt(audio.shape[-1]) + 1e-15
+        signals, sound = self.weighting((audio / level).flatten(0, 1))
+        sound = sound.unflatten(0, audio.shape[:2])
+        against_others = 4 * (sound - sound.mean(1, keepdim=True))
+        median_level = level.quantile(0.5, 1, keepdim=True)
+        loudness = 3 * bounded((level / median_level).log(), limit=2)
+        features = [sound, against_others, loudness, _for_each_node(scene, audio)]
+        with full_precision(audio):
+            return signals.view_as(audio), self.embed(torch.cat(features, dim=-1))
+
+    def _pair_up(self, signals: Tensor, states: Tensor, closeness: Tensor, nodes: Nodes) -> Pairs:
+        anchors = closeness.topk(min(signals.shape[1], self.options.anchors)).indices
+        pairs = Pairs.correlate(signals, anchors, nodes)
+        if not nodes.synchronized:
+            return pairs
+        return pairs._replace(chances=self.delays(pairs, nodes, states))
+
+    def _coarse_map(
+        self, pairs: Pairs, states: Tensor, distances: Distances, nodes: Nodes, grid: CoarseGrid
+    ) -> Tensor:
+        """[batch, point]: log-probabilities."""
+        scores = distance_scores(distances, grid, nodes)
+        if pairs.chances is not None:
+            chances = pooled_chances(pairs.chances)
+            of_node = states[:, :, None].expand(*pairs.distinct.shape, -1)
+            of_anchor = pick(states, pairs.anchors)[:, None].expand_as(of_node)
+            sharpness = torch.stack([chances.amax(-1), chances.square().sum(-1).log() / 2], dim=-1)
+            outputs = self.pair_output(torch.cat([of_node, of_anchor, sharpness], dim=-1))
+            scores = scores + delay_scores(pairs, chances, outputs, grid, nodes)
+        return (scores + nodes.log_prior(grid.points)).log_softmax(1)
+
+    def _refine(
+        self,
+        pairs: Pairs,
+        echoes: Tensor,
+        states: Tensor,
+        distances: Distances,
+        nodes: Nodes,
+        guess: Guess,
+        grid: CoarseGrid,
+    ) -> tuple[Tensor, Likelihood]:
+        """A second round, in which each node also knows how well it fits the guess."""
+        clues = echoes.new_zeros(*echoes.shape[:2], CLUES)
+        if nodes.synchronized:
+            point, timing, overruled = time_arrivals(pairs, nodes, guess.point, grid.step)
+            guess, echoes = guess._replace(point=point), timing.echoes
+            clues, log_support = timing.clues(pairs)
+        fit = _fit_features(guess, distances, nodes, grid)
+        states = self.second_round(states + self.second_input(torch.cat([echoes, clues, fit], -1)))
+        outputs = self.second_output(states)
+        of_distances, of_arrivals = outputs.split([DISTANCE_OUTPUTS, ARRIVAL_OUTPUTS], dim=-1)
+        distances = Distances.from_outputs(of_distances + self.first_output(states))
+        if not nodes.synchronized:
+            return states, Likelihood(nodes, distances, None)
+        arrivals = Arrivals.from_outputs(of_arrivals, timing.arrived, log_support, overruled)
+        return states, Likelihood(nodes, distances.bounded(grid.middle_metres), arrivals)
+
+
+def _for_each_node(features: Tensor, like: Tensor) -> Tensor:
+    return features[:, None].expand(-1, like.shape[1], -1)
+
+
+def _scene_features(nodes: Nodes, grid: CoarseGrid) -> Tensor:
+    """[batch, SCENE_FEATURES]: the clock, the node count, the position error and a cell's size."""
+    ones = torch.ones_like(grid.step[:, 0])
+    plan_error, height_error = nodes.error[:, :2].mean(1), nodes.error[:, 2]
     features = [
         ones * nodes.synchronized,
         ones * (math.log(nodes.mics.shape[1]) - 2.3),
-        (nodes.error[:, :2].mean(1) + 0.005).log() / 2 + 1.5,
-        (nodes.error[:, 2] + 0.005).log() / 2 + 1.5,
-        step[:, :2].mean(1).log() + 1.8,
+        (plan_error + 0.005).log() / 2 + 1.5,
+        (height_error + 0.005).log() / 2 + 1.5,
+        grid.step[:, :2].mean(1).log() + 1.8,
     ]
     return torch.stack(features, dim=1)
 
 
-def _time_arrivals(
-    pairs: Pairs, nodes: Nodes, guess: Tensor, step: Tensor
-) -> tuple[Tensor, Timing, Tensor]:
-    """The place that most nodes agree on, the arrivals near it, and the nodes that dissent."""
-    timing = Timing.near(pairs, nodes, guess, step)
-    consensus = find_consensus(nodes, timing.arrived.detach(), guess)
-    if consensus.overrules.any():
-        timing = Timing.near(pairs, nodes, consensus.point, step)
-    return consensus.point, timing, consensus.dissent(nodes, timing.arrived)
+def _fit_features(guess: Guess, distances: Distances, nodes: Nodes, grid: CoarseGrid) -> Tensor:
+    """[batch, node, FIT_FEATURES]: where each node lies from the guess."""
+    metres, variance = ranges(nodes, guess.point[:, None], grid.step)
+    further_than_it_sounds = log_distance(metres) - distances.log_metres.detach()
+    bearing = (nodes.mics - guess.point[:, None])[..., :2] / metres
+    features = [metres.log(), 2 * further_than_it_sounds, bearing, variance.log() / 4 + 1]
+    return torch.cat([*features, _for_each_node(guess.doubt, metres)], dim=-1)
 
 
-def _delay_deviation(nodes: Nodes, step: Tensor) -> Tensor:
-    variance = nodes.variance + step.square() / 12
-    return (variance * variance.new_tensor([1.0, 1.0, 0.1])).sum(1).sqrt()
+def _answer_features(answer: Answer, likelihood: Likelihood, belief: Tensor) -> Tensor:
+    """[batch, ANSWER_FEATURES]: how sure the maps are, and how well the arrivals fit their peak."""
+    misfit = trust = torch.zeros_like(belief)
+    if likelihood.arrivals is not None:
+        at_peak = ranges(likelihood.nodes, answer.peak[:, None])
+        squares, weights = likelihood.arrivals.misfit(*at_peak)
+        misfit, trust = squares.log1p().mean((1, 2)), weights.log().mean((1, 2)) / 4
+    return torch.stack([answer.radius.log(), belief / 4, misfit, trust], dim=1)
 
 
-def _peak_and_doubt(volume: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean of a map near its peak; how much of the map is there, and how widely it spreads."""
-    chances = volume.exp()
-    apart = (points - pick(points, volume.argmax(1))[:, None])[..., :2].norm(dim=-1)
-    near = chances * (apart < 0.5)
-    share = near.sum(1, keepdim=True)
-    spread = ((chances * apart).sum(1, keepdim=True) + 0.02).log()
-    return (near[..., None] * points).sum(1) / share, torch.cat([share, spread], dim=1)
-
-
-def _answer(
-    likelihood: Likelihood, coarse: Tensor, belief: Tensor, points: Tensor, step: Tensor
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The position, the maps' own 90 % radius, the heat map, and the fine map's peak in 3D."""
-    share = belief.sigmoid()[:, None]
-    rough = likelihood.score(points, step).softmax(1)
-    close, close_step, fine = likelihood.zoom(points, step, rough)
-    wide = (1 - share) * coarse.flatten(1).exp()
-    heatmap = wide + share * rough.unflatten(1, (-1, HEIGHTS)).sum(-1)
-    flat = fine.unflatten(1, (-1, ZOOM_GRID[2])).sum(-1)
-    sizes = [
-        s[:, :2].norm(dim=1, keepdim=True).expand_as(c) / 3
-        for s, c in ((step, wide), (close_step, flat))
-    ]
-    position, radius = median_and_radius(
-        torch.cat([points[:, ::HEIGHTS, :2], close[:, :: ZOOM_GRID[2], :2]], dim=1),
-        torch.cat([wide, share * flat], dim=1),
-        torch.cat(sizes, dim=1) + 1e-5,
-    )
-    return position, radius, heatmap.view_as(coarse), pick(close, fine.argmax(1))
-
-
-def _misfit(likelihood: Likelihood, peak: Tensor) -> tuple[Tensor, Tensor]:
-    if likelihood.arrivals is None:
-        return torch.zeros_like(peak[:, 0]), torch.zeros_like(peak[:, 0])
-    squares, weights = likelihood.arrivals.misfit(*ranges(likelihood.nodes, peak[:, None]))
-    return squares.log1p().mean((1, 2)), weights.log().mean((1, 2)) / 4
+def _location(answer: Answer, log_radius: Tensor, doubt_logits: Tensor, nodes: Nodes) -> Location:
+    radius = (log_radius.exp() - ERROR_FLOOR).clamp(min=ERROR_FLOOR / 2)
+    diagonal = (nodes.high - nodes.low)[:, :2].norm(dim=1)
+    doubts = doubt_logits.softmax(1)[:, 1:]
+    return Location(answer.position, radius.minimum(diagonal), answer.heatmap, doubts)

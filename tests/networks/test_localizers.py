@@ -7,8 +7,10 @@ from soundfence.inference.model_files import load_model
 from soundfence.networks.correlation import block_spectra, cross_correlations, two_step
 from soundfence.networks.e2esl import E2ESL, E2ESLOptions
 from soundfence.networks.locating import Nodes
+from soundfence.networks.pair_map.answer import median_and_radius
 from soundfence.networks.pair_map.consensus import find_consensus
-from soundfence.networks.pair_map.likelihood import Distances, median_and_radius, ranges
+from soundfence.networks.pair_map.distances import Distances
+from soundfence.networks.pair_map.likelihood import ranges
 
 
 def network(name):
