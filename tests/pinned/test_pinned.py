@@ -1,12 +1,8 @@
 """What the shipped models answer, and how each network starts to learn, against stored values.
 
-The inputs are made here, so that a change to the simulator or the scenes moves nothing. After a
-change that is meant to move a value, store it again with `REPIN=1 pytest tests/pinned -k NAME`.
+The inputs are made here, so that a change to the simulator or the scenes moves nothing.
 """
 
-import json
-import os
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -24,24 +20,6 @@ from soundfence.networks.locating import Nodes
 RATE, CPU = 16000, torch.device("cpu")
 ROOM = np.array([6.0, 5.0, 3.0])
 TALKER = np.array([2.2, 3.1, 1.5])
-
-
-@pytest.fixture
-def pinned(request):
-    """Compares named values with those stored under the test's name."""
-    name = request.node.name.removeprefix("test_").replace("[", "-").rstrip("]")
-    file = Path(__file__).with_name(f"{name}.json")
-
-    def compare(tolerance, **values):
-        if os.environ.get("REPIN"):
-            plain = {k: np.asarray(v).astype(float).round(5).tolist() for k, v in values.items()}
-            file.write_text(json.dumps(plain) + "\n")
-        stored = json.loads(file.read_text())
-        assert stored.keys() == values.keys()
-        for key, value in values.items():
-            np.testing.assert_allclose(value, stored[key], 0, tolerance, err_msg=key)
-
-    return compare
 
 
 def voice(rng, samples):
