@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from ..acoustics import SAMPLE_RATE, Layout, Zone
+from ..acoustics.arrays import Array, FenceExample
 from ..acoustics.zones import mirror_axis
-from ..networks.fencing import Array, FenceExample
 from ..simulators import diffuse_noise, white_noise
 from ..support.devices import to_device
 from .fence_settings import FenceData

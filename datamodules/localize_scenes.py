@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ..acoustics import SAMPLE_RATE, SPEED_OF_SOUND, Grid, Layout
 from ..acoustics.layout import MAX_MICS, MIN_NODES
-from ..networks.locating import DOUBTS, Nodes
+from ..acoustics.nodes import DOUBTS, Nodes
 from ..processing.search import beyond, widened
 from ..simulators import Room, diffuse_noise
 from ..support.devices import to_device
@@ -54,18 +54,18 @@ class LocalizeBatch:
     audio: Tensor
     nodes: Nodes
     talker: Tensor
-    arrivals: Tensor
+    distances: Tensor
     mismatch: Tensor
     scenes: Sequence[Any]
 
     @classmethod
-    def of(cls, audio: Tensor, scenes: Sequence[Any], arrivals: np.ndarray) -> "LocalizeBatch":
+    def of(cls, audio: Tensor, scenes: Sequence[Any], distances: np.ndarray) -> "LocalizeBatch":
         device = audio.device
         return cls(
             audio,
             Nodes.from_layouts([scene.layout for scene in scenes], device),
             to_device([scene.talker for scene in scenes], device),
-            to_device(arrivals, device),
+            to_device(distances, device),
             to_device([scene.mismatch for scene in scenes], device, torch.int64),
             scenes,
         )
@@ -76,8 +76,10 @@ class LocalizeBatch:
             for scene in self.scenes
         ]
         nodes = Nodes.from_layouts([scene.layout for scene in scenes], self.audio.device)
-        audio, arrivals = self.audio[:, :count], self.arrivals[:, :count]
-        return dataclasses.replace(self, audio=audio, nodes=nodes, arrivals=arrivals, scenes=scenes)
+        audio, distances = self.audio[:, :count], self.distances[:, :count]
+        return dataclasses.replace(
+            self, audio=audio, nodes=nodes, distances=distances, scenes=scenes
+        )
 
 
 def _heights(span: Any, size: np.ndarray) -> tuple[float, float]:

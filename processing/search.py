@@ -1,21 +1,10 @@
 """How far to look for a talker who may be beyond the space that a layout describes."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
 from ..acoustics import Layout
-
-USUAL_MARGIN = 1.5  # metres
-
-
-def usual_reach(layout: Layout) -> float:
-    """How far from the microphones' centre talkers usually are. In a known room, anywhere."""
-    if layout.room is not None:
-        return math.inf
-    offsets = (layout.mics - layout.mics.mean(0))[:, :2]
-    return float(np.linalg.norm(offsets, axis=1).max()) + USUAL_MARGIN
 
 
 def widened(layout: Layout) -> Layout:

@@ -54,6 +54,11 @@ def test_a_folder_imports_only_from_those_above_it(folder):
     }
 
 
+def test_scenes_know_nothing_of_networks():
+    names = {name for file in (ROOT / "datamodules").rglob("*.py") for name in imports_of(file)}
+    assert not any(re.match(r"soundfence\.(networks|inference)", name) for name in names)
+
+
 def blocks(page, language):
     return re.findall(
         rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL

@@ -37,12 +37,12 @@ def scene_losses(found: Analysis, batch: LocalizationExample) -> Tensor:
     loss = _map_loss(found, batch) + RADIUS_WEIGHT * _radius_loss(found, batch.talker)
     loss = loss + cross_entropy(found.doubt_logits, batch.mismatch, reduction="none")
     # Simulated scenes know every distance and delay, which teaches far faster.
-    if batch.arrivals.isnan().any():
+    if batch.distances.isnan().any():
         return loss
-    loss = loss + _distance_loss(found, batch.arrivals)
+    loss = loss + _distance_loss(found, batch.distances)
     if found.pairs.chances is None:
         return loss
-    return loss + _delay_loss(found.pairs, batch.arrivals) * (batch.mismatch == 0)
+    return loss + _delay_loss(found.pairs, batch.distances) * (batch.mismatch == 0)
 
 
 def _map_loss(found: Analysis, batch: LocalizationExample) -> Tensor:

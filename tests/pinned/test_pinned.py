@@ -54,7 +54,7 @@ def localize_batch(samples, **told):
         audio=torch.tensor(audio[None], dtype=torch.float32),
         nodes=Nodes.from_layouts([layout], CPU),
         talker=torch.tensor(TALKER[None], dtype=torch.float32),
-        arrivals=torch.tensor(np.linalg.norm(mics - TALKER, axis=1)[None], dtype=torch.float32),
+        distances=torch.tensor(np.linalg.norm(mics - TALKER, axis=1)[None], dtype=torch.float32),
         mismatch=torch.zeros(1, dtype=torch.int64),
     )
 

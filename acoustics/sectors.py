@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..acoustics.zones import Zone, mirror_axis
+from .zones import Zone, mirror_axis
 
 NARROWEST = 16  # a talker in the middle of a narrower sector is sometimes lost
 OVERSHOOT = 4  # the network passes this much beyond a border, so a gap is drawn in by it
