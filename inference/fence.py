@@ -6,45 +6,46 @@ import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import soxr
 import torch
 
 from ..acoustics import SAMPLE_RATE, Layout
+from ..acoustics.arrays import Array, FenceInput
 from ..acoustics.recording import Recording
 from ..acoustics.zones import check_fence_array, check_mirror_images, level_mics, mirrored_zones
-from ..networks.beam_fence import BeamFence
-from ..networks.beam_stream import BeamStream
-from ..networks.beams import FRAME, HOP
-from ..networks.fencing import Array, FenceInput
+from ..networks.fencing import FenceNetwork
+from ..networks.streaming import Streamer
 from ..processing.channel_watch import ChannelWatch, Plan, since
 from ..processing.channels import Mending
-from ..support.errors import require
+from ..support.errors import InputError, require
 from .model_files import Model, load_model
 
-CHUNK = 64 * HOP
-SLIGHT_GAIN = 0.2  # a change that the network's memory stays good through
-# Networks that look ahead work on stretches of this length, with some context on either side.
-STRETCH, CONTEXT = 512 * HOP, 64 * HOP
+STREAM_BLOCK = 2**14  # samples; about the most that a streamer is given at once
+SLIGHT_GAIN = 0.2  # a change that a network's memory stays good through
+# A fence that cannot stream takes a file in stretches, with some context on either side.
+FILE_STRETCH, FILE_CONTEXT = 2**17, 2**14  # samples
+ALL_MICS = slice(None)
 
 
 class FenceStream:
     """Takes 16 kHz blocks of any length, and gives as many samples back, `delay` samples late."""
 
-    delay = FRAME - 1
-
-    def __init__(self, fence: "Fence", plan: Plan | None = None) -> None:
+    def __init__(self, fence: "Fence", streamer: Streamer, plan: Plan | None = None) -> None:
         """Without a plan for mending the channels, it makes one as it goes."""
         self.fence, self.names = fence, fence.names
         self.watch = None if plan else fence.watch()
         self.plan = plan or Plan(fence.layout)
-        self.mending, self.hops = self.plan.current, fence.hop_processor()
-        self.state = self.hops.initial_state()
+        self.mending = self.plan.current
+        self.rows = fence.heard_rows(self.mending.kept)
+        self.streamer, self.state = streamer, streamer.initial_state(fence.device)
+        wait = streamer.hop - 1  # of a hop's first sample for its last
+        self.hop, self.delay = streamer.hop, streamer.delay + wait
         self.done = 0  # samples
         self.last_hop = self.waiting = np.zeros((len(fence.layout.mics), 0), np.float32)
-        self.ready = np.zeros((len(self.names), self.delay - HOP), np.float32)
+        self.ready = np.zeros((len(self.names), wait), np.float32)
         self.said: set[str] = set()
 
     def process(self, block: Any) -> dict[str, np.ndarray]:
@@ -59,36 +60,43 @@ class FenceStream:
             for change in self.watch.hear(block):
                 self.plan.add(change.found, change.mending)
         waiting, ready = np.concatenate([self.waiting, block], axis=1), [self.ready]
-        whole = waiting.shape[1] // HOP * HOP
+        whole = self._whole_hops(waiting.shape[1])
         for first, last, mending in self.plan.advance(whole):
             if not mending.is_like(self.mending):
                 self._switch(mending)
-            for start in range(first, last, CHUNK):
-                chunk = waiting[:, start : min(start + CHUNK, last)]
-                output, *self.state = self.hops(self._mended(chunk), *self.state)
-                ready.append(output.cpu().numpy())
-                self.last_hop, self.done = chunk[:, -HOP:], self.done + chunk.shape[1]
+            # A mending that changes within a hop holds from the start of that hop.
+            ready.extend(self._run(waiting[:, self._whole_hops(first) : self._whole_hops(last)]))
         done, self.ready = np.split(np.concatenate(ready, axis=1), [block.shape[1]], axis=1)
         self.waiting = waiting[:, whole:]
         return done
 
+    def _whole_hops(self, samples: int) -> int:
+        return samples - samples % self.hop
+
+    def _run(self, audio: np.ndarray) -> Iterator[np.ndarray]:
+        """Whole hops, [mic, sample] -> [zone, sample] blocks"""
+        most = self.hop * math.ceil(STREAM_BLOCK / self.hop)
+        for start in range(0, audio.shape[1], most):
+            hops = audio[:, start : start + most]
+            zones, self.state = self.streamer(self._mended(hops), self.state)
+            self.last_hop, self.done = hops[:, -self.hop :], self.done + hops.shape[1]
+            yield zones.cpu().numpy()
+
     def _mended(self, audio: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(self.mending.apply(audio)).to(self.fence.device)
+        return torch.from_numpy(self.mending.apply(audio)[self.rows]).to(self.fence.device)
 
     def _switch(self, mending: Mending) -> None:
-        """Frames overlap, so mending the last hop anew fades from the old output to the new."""
         self.fence.tell(mending, self.done, self.said)
         if not np.array_equal(mending.kept, self.mending.kept):
-            self.hops = self.fence.hop_processor(mending.kept)
+            self.rows = self.fence.heard_rows(mending.kept)
+            self.streamer = self.fence.streamer(mending.kept)
         slight = mending.is_like(self.mending, SLIGHT_GAIN)
         self.mending = mending
-        last_input, _, level, memory = self.hops.initial_state()
-        _, last_output, *history = self.state
         if self.done:
-            # An empty memory would mark the start of the stream, where there is no last hop.
-            last_input, memory = self._mended(self.last_hop), memory + 1e-12
-        # What the network remembers of faulty channels would mislead it.
-        self.state = [last_input, last_output, *(history if slight else [level, memory])]
+            last_hop = self._mended(self.last_hop)
+            self.state = self.streamer.after_mending(self.state, last_hop, slight)
+        else:
+            self.state = self.streamer.initial_state(self.fence.device)
 
 
 class Fence:
@@ -100,15 +108,23 @@ class Fence:
             warnings.warn(note, stacklevel=3)
         self.model, self.layout, self.device = model, layout, torch.device(device)
         self.names = [zone.name for zone in layout.zones]
-        self.array = self._array_of(slice(None))
-        model.network.to(self.device)
+        self.network = cast(FenceNetwork, model.network).to(self.device)
+        self.array = self._array_of(ALL_MICS)
 
     @classmethod
     def load(cls, model: str | Path, layout: Layout, device: str | torch.device = "cpu") -> "Fence":
         return cls(load_model(model, "fence"), layout, device)
 
+    def heard_rows(self, kept: np.ndarray | slice = ALL_MICS) -> np.ndarray:
+        """Which of the kept microphones the network hears. One for a single array needs all."""
+        mics = self.layout.mics[kept]
+        return np.arange(len(mics)) if self.model.layout else level_mics(mics)
+
+    def _heard_layout(self, kept: np.ndarray | slice) -> Layout:
+        return self.layout.subset(kept).subset(self.heard_rows(kept))
+
     def _array_of(self, kept: np.ndarray | slice) -> Array:
-        return Array.from_layouts([self.layout.subset(kept)], self.device)
+        return Array.from_layouts([self._heard_layout(kept)], self.device)
 
     def watch(self) -> ChannelWatch:
         """A channel check that refuses when this fence cannot work with what is left."""
@@ -124,18 +140,23 @@ class Fence:
                 said.add(fault)
                 warnings.warn(since(sample) + note, stacklevel=2)
 
-    def hop_processor(self, kept: np.ndarray | slice = slice(None)) -> BeamStream:
-        network = self.model.network
-        require(
-            isinstance(network, BeamFence), f"Only beam-fence streams; this is {self.model.name}."
-        )
-        assert isinstance(network, BeamFence)
-        mics = np.arange(len(self.layout.mics))[kept]
-        rows = level_mics(self.layout.mics[mics])
-        return BeamStream(network, self._array_of(mics[rows]), rows.tolist(), len(mics))
+    @torch.no_grad()
+    def _streamer_or_none(self, array: Array) -> Streamer | None:
+        streamer = self.network.streamer(array)
+        return None if streamer is None else streamer.to(self.device).eval()
+
+    def streamer(self, kept: np.ndarray | slice = ALL_MICS) -> Streamer:
+        """It takes the `heard_rows` of the kept microphones."""
+        streamer = self._streamer_or_none(self._array_of(kept))
+        if streamer is None:
+            raise InputError(
+                f"The fence '{self.model.name}' does not stream, so it works on files, but not "
+                "live or as an export. The default model streams."
+            )
+        return streamer
 
     def stream(self) -> FenceStream:
-        return FenceStream(self)
+        return FenceStream(self, self.streamer())
 
     def separate(self, audio: Any, sample_rate: float) -> dict[str, np.ndarray]:
         """[channel, sample] -> {zone: [sample]}, at the same rate and length, with no delay."""
@@ -146,37 +167,42 @@ class Fence:
     def separate_recording(self, recording: Recording) -> Iterator[np.ndarray]:
         """[zone, sample] blocks at the recording's rate, which add up to its length."""
         plan = Plan.of(recording, self.watch())
-        causal = isinstance(self.model.network, BeamFence)
-        blocks = (self._streamed if causal else self._in_stretches)(recording, plan)
+        streamer = self._streamer_or_none(self.array)
+        if streamer is None:
+            blocks = self._in_stretches(recording, plan)
+        else:
+            blocks = _streamed(recording, FenceStream(self, streamer, plan))
         missing = round(recording.seconds * recording.rate)
         for block in _at_rate(blocks, recording.rate, len(self.names)):
             yield block[:, :missing]
             missing -= min(missing, block.shape[1])
         yield np.zeros((len(self.names), missing), np.float32)
 
-    def _streamed(self, recording: Recording, plan: Plan) -> Iterator[np.ndarray]:
-        stream = FenceStream(self, plan)
-        early, block = stream.delay, np.zeros((recording.channels, 1), np.float32)
-        for block in recording.blocks(CHUNK):
-            yield stream.advance(block)[:, early:]
-            early -= min(early, block.shape[1])
-        yield stream.advance(np.repeat(block[:, -1:], stream.delay, axis=1))[:, early:]
-
     def _in_stretches(self, recording: Recording, plan: Plan) -> Iterator[np.ndarray]:
         before = np.zeros((recording.channels, 0), np.float32)
-        blocks = itertools.chain(recording.blocks(STRETCH), [before])
+        blocks = itertools.chain(recording.blocks(FILE_STRETCH), [before])
         said: set[str] = set()
         for count, (block, after) in enumerate(itertools.pairwise(blocks)):
-            audio = np.concatenate([before, block, after[:, :CONTEXT]], axis=1)
+            audio = np.concatenate([before, block, after[:, :FILE_CONTEXT]], axis=1)
             audio -= audio.mean(1, keepdims=True)
             for first, last, mending in plan.advance(block.shape[1]):
-                self.tell(mending, count * STRETCH + first, said)
-                mixture = torch.from_numpy(mending.apply(audio))[None].to(self.device)
+                self.tell(mending, count * FILE_STRETCH + first, said)
+                heard = mending.apply(audio)[self.heard_rows(mending.kept)]
+                mixture = torch.from_numpy(heard)[None].to(self.device)
                 with torch.inference_mode():
                     given = FenceInput(mixture, self._array_of(mending.kept))
-                    signals = self.model.network(given).signals[0].cpu().numpy()
+                    signals = self.network(given).signals[0].cpu().numpy()
                 yield signals[:, before.shape[1] :][:, first:last]
-            before = block[:, -CONTEXT:]
+            before = block[:, -FILE_CONTEXT:]
+
+
+def _streamed(recording: Recording, stream: FenceStream) -> Iterator[np.ndarray]:
+    """[zone, sample] blocks, without the stream's delay."""
+    early, block = stream.delay, np.zeros((recording.channels, 1), np.float32)
+    for block in recording.blocks(STREAM_BLOCK):
+        yield stream.advance(block)[:, early:]
+        early -= min(early, block.shape[1])
+    yield stream.advance(np.repeat(block[:, -1:], stream.delay, axis=1))[:, early:]
 
 
 def _check_array(layout: Layout) -> None:

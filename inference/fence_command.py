@@ -14,7 +14,6 @@ import soundfile
 from ..acoustics.audio import channel_rows
 from ..acoustics.recording import Recording
 from ..acoustics.zones import folded_name
-from ..networks.beams import HOP
 from ..support.errors import require, unknown
 from ..support.files import protect_inputs, replacing
 from ..support.progress import Meter
@@ -22,7 +21,7 @@ from .fence import Fence
 from .outputs import require_replaceable, writing_to
 
 ACTIVITY_STEPS = 1000
-MARK = "soundfence fence output"  # in each file's metadata, as the software that made it
+OUTPUT_MARK = "soundfence fence output"  # in each file's metadata, as the software that made it
 WAV_LIMIT = 2**32 // 4 - 1024  # float samples
 
 log = logging.getLogger(__name__)
@@ -39,7 +38,7 @@ def fence_file(path: Path, fence: Fence, out: Path, picture: bool = True) -> lis
         not (out.exists() and out.samefile(path)), "--out cannot be the recording's own folder."
     )
     for file in files:
-        require_replaceable(file, MARK.encode(), "fence")
+        require_replaceable(file, OUTPUT_MARK.encode(), "fence")
     with ExitStack() as stack:
         partials = [stack.enter_context(replacing(file)) for file in files]
         energies = _write_zones(recording, fence, partials[: len(fence.names)])
@@ -66,7 +65,7 @@ def _write_zones(recording: Recording, fence: Fence, files: list[Path]) -> np.nd
                 for file in files
             ]
         for writer in writers:
-            writer.software = MARK
+            writer.software = OUTPUT_MARK
         stack.callback(meter.close)
         for block in fence.separate_recording(recording):
             steps = (done + np.arange(block.shape[1])) // step
@@ -99,7 +98,7 @@ def _draw(names: list[str], energies: np.ndarray, seconds: float, path: Path) ->
         for number, name in enumerate(names, 1)
     ]
     figure = activity(dict(zip(titles, energies, strict=True)), seconds)
-    figure.savefig(path, dpi=120, metadata={"Software": MARK})
+    figure.savefig(path, dpi=120, metadata={"Software": OUTPUT_MARK})
 
 
 def _scale(file: soundfile.SoundFile, gain: float) -> None:
@@ -116,22 +115,25 @@ def fence_pipe(
     """Raw 16-bit little-endian PCM at 16 kHz: `channels` of them in, one zone out."""
     require(zone or len(fence.names) == 1, f"Choose one of {', '.join(fence.names)} with --zone.")
     layout, wanted = fence.layout, folded_name(zone or fence.names[0])
-    chosen = tuple(one for one in layout.zones if folded_name(one.name) == wanted)
+    chosen = next((one for one in layout.zones if folded_name(one.name) == wanted), None)
     if not chosen:
         raise unknown("zone", zone, fence.names)
     channels = channels or max(layout.channels, default=len(layout.mics))
     channel_rows("Standard input", channels, len(layout.mics), layout.channels)
-    with warnings.catch_warnings(action="ignore"):  # the whole fence has given them
-        stream = Fence(fence.model, dataclasses.replace(layout, zones=chosen)).stream()
+    if fence.network.independent_zones:
+        with warnings.catch_warnings(action="ignore"):  # the whole fence has given them
+            fence = Fence(fence.model, dataclasses.replace(layout, zones=(chosen,)), fence.device)
+    stream = fence.stream()
+    hop_bytes = 2 * channels * stream.hop
     for count in itertools.count():
-        data = source.read(2 * channels * HOP)
+        data = source.read(hop_bytes)
         require(
             count or data[:4] != b"RIFF",
             "Standard input is a WAV file; send raw PCM (arecord -t raw).",
         )
         samples = np.frombuffer(data, "<i2", len(data) // (2 * channels) * channels)
-        (signal,) = stream.process(samples.reshape(-1, channels).T).values()
+        signal = stream.process(samples.reshape(-1, channels).T)[chosen.name]
         sink.write((32768 * signal).round().clip(-32768, 32767).astype("<i2").tobytes())
         sink.flush()
-        if len(data) < 2 * channels * HOP:
+        if len(data) < hop_bytes:
             return

@@ -7,12 +7,14 @@ from torch import Tensor
 
 from ..acoustics import SAMPLE_RATE
 
-FRAME, HOP, BINS = 512, 256, 257
+BEAM_FRAME, BEAM_HOP = 512, 256  # samples
 ELEVATION = math.radians(15)  # talkers' mouths are above a table-top array
 
 
 def _radians_per_second(like: Tensor) -> Tensor:
-    return torch.arange(BINS, device=like.device) * (2 * math.pi * SAMPLE_RATE / FRAME)
+    """[bin], from DC to half the sample rate."""
+    bins = torch.arange(BEAM_FRAME // 2 + 1, device=like.device)
+    return bins * (2 * math.pi * SAMPLE_RATE / BEAM_FRAME)
 
 
 def steering(mics: Tensor, azimuths: Tensor) -> Tensor:

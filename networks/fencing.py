@@ -1,7 +1,7 @@
 """What a fence answers."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from ..acoustics.arrays import Array as Array
 from ..acoustics.arrays import FenceExample, FenceInput
 from ..acoustics.stft import istft, stft
 from .network import Network
+from .streaming import Streamer
 
 
 class Separation(NamedTuple):
@@ -21,9 +22,15 @@ class Separation(NamedTuple):
 
 class FenceNetwork(Network):
     task = "fence"
+    # Whether a zone's signal is the same without the other zones, which then need not be run.
+    independent_zones: ClassVar[bool] = False
 
     def forward(self, batch: FenceInput) -> Separation:
         raise NotImplementedError
+
+    def streamer(self, array: Array) -> Streamer | None:
+        """This fence for a batch of one array, in the form that works live. None if it cannot."""
+        return None
 
 
 def masked(masks: Tensor, mixture: Tensor) -> Separation:

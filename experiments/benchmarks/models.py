@@ -18,7 +18,7 @@ from ...inference import Fence, Localizer
 from ...inference.export import export_onnx
 from ...inference.model_files import Model
 from ...networks import NETWORKS
-from ...networks.beams import HOP
+from ...networks.beams import BEAM_HOP
 from ...networks.ddess import DDESS, DDESSOptions
 from ...networks.fencing import FenceInput
 from ...support.devices import has_fast_bf16
@@ -118,7 +118,7 @@ def _macs(work: Any, network: torch.nn.Module) -> int:
 
 def _lookahead_ms(fence: Fence, audio: np.ndarray) -> float:
     """How far ahead the last input that an output sample depends on is, at worst."""
-    mixture, sample = torch.tensor(audio, requires_grad=True), 64 * HOP + 1
+    mixture, sample = torch.tensor(audio, requires_grad=True), 64 * BEAM_HOP + 1
     signals = fence.model.network(FenceInput(mixture[None], fence.array)).signals
     (gradient,) = torch.autograd.grad(signals[0, 0, sample], mixture)
     return 1000 * (int(gradient.any(0).nonzero().max()) - sample) / SAMPLE_RATE
@@ -133,7 +133,7 @@ def _onnx_times(fence: Fence, audio: np.ndarray) -> tuple[np.ndarray, int]:
     names = [item.name for item in session.get_inputs()]
     state = [np.zeros(item.shape, np.float32) for item in session.get_inputs()[1:]]
     times = []
-    for hop in np.split(np.tile(audio, 15), 15 * audio.shape[1] // HOP, axis=1):
+    for hop in np.split(np.tile(audio, 15), 15 * audio.shape[1] // BEAM_HOP, axis=1):
         start = time.perf_counter()
         _, *state = session.run(None, dict(zip(names, [hop, *state], strict=True)))
         times.append(time.perf_counter() - start)
@@ -143,7 +143,7 @@ def _onnx_times(fence: Fence, audio: np.ndarray) -> tuple[np.ndarray, int]:
 def bench_fence() -> list[dict[str, Any]]:
     """the poster's array and two zones, on one core. A frame is 16 ms."""
     audio, layout = one_scene("fence/poster")
-    frames, frame_seconds = audio.shape[1] // HOP, HOP / SAMPLE_RATE
+    frames, frame_seconds = audio.shape[1] // BEAM_HOP, BEAM_HOP / SAMPLE_RATE
     ours = Fence.load("default", layout)
     # Its speed does not depend on its weights.
     ddess = Fence(Model("ddess", DDESS(DDESSOptions()).eval()), layout)

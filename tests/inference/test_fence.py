@@ -132,7 +132,7 @@ def test_raw_pcm_flows_through(fence, array, left, error_db):
 def test_the_onnx_graph_matches_torch(cli, array, left, error_db):
     write_yaml(Path("array.yaml"), array.layout.to_dict())
     assert not cli("export", "default", "--layout", "array.yaml", "--out", "fence.onnx").error
-    assert b"beam_fence.py" not in Path("fence.onnx").read_bytes()
+    assert b"stream.py" not in Path("fence.onnx").read_bytes()
     session = onnxruntime.InferenceSession("fence.onnx")
     names = [item.name for item in session.get_inputs()]
     state, hops = [np.zeros(item.shape, np.float32) for item in session.get_inputs()[1:]], []

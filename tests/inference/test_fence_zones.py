@@ -9,10 +9,10 @@ import pytest
 import torch
 
 from soundfence.acoustics import InputError, Layout, Zone
+from soundfence.acoustics.arrays import Array, FenceExample
 from soundfence.inference import Fence
 from soundfence.inference.export import export_onnx
 from soundfence.inference.model_files import load_model
-from soundfence.networks.fencing import Array, FenceExample
 
 pytestmark = pytest.mark.filterwarnings("ignore:The microphones lie on a line")
 RING = 0.04 * np.array([[1, 0, 0], [0, 1, 0], [-1, 0, 0], [0, -1, 0]])

@@ -3,10 +3,12 @@ import math
 import pytest
 import torch
 
-from soundfence.acoustics import Layout, Zone
+from soundfence.acoustics import InputError, Layout, Zone
+from soundfence.acoustics.arrays import Array
 from soundfence.networks import NETWORKS
+from soundfence.networks.beam_fence.features import LEVEL_DECAY, running_level
+from soundfence.networks.beam_fence.loss import Spectra, segmental_loss
 from soundfence.networks.beams import ELEVATION, diffuse_coherence, steering, superdirective
-from soundfence.networks.fencing import Array
 
 FENCES = [name for name, kind in NETWORKS.items() if kind.task == "fence"]
 
@@ -49,6 +51,43 @@ def test_hard_masks_give_a_bin_to_one_zone(batch):
     silent, whole = model(batch).signals[0]
     assert not silent.any()
     torch.testing.assert_close(whole, batch.mixture[0, 0], atol=1e-5, rtol=0)
+
+
+@torch.no_grad()
+def test_beam_fences_loss_is_the_weighted_sum_of_three(batch, error_db):
+    def loss(waveform, segmental, magnitude):
+        weights = {"waveform": waveform, "segmental": segmental, "magnitude": magnitude}
+        options = {f"{name}_weight": weight for name, weight in weights.items()}
+        return build("beam-fence", **options).loss(batch).item()
+
+    parts = [loss(1, 0, 0), loss(0, 1, 0), loss(0, 0, 1)]
+    assert len(set(parts)) == 3
+    assert loss(2, 3, 5) == pytest.approx(2 * parts[0] + 3 * parts[1] + 5 * parts[2], abs=1e-3)
+    mixture, errors = batch.mixture[0, 0], build("beam-fence")(batch).signals - batch.targets
+    in_db = [error_db(mixture + error, mixture) for error in errors[0]]
+    assert parts[0] == pytest.approx(sum(in_db) / 2, abs=0.05)
+    for weights in ((0, 0, 0), (1, -1, 1)):
+        with pytest.raises(InputError, match=r"model\.\w+_weight"):
+            loss(*weights)
+
+
+def test_leakage_costs_its_weight_times_as_much_as_distortion():
+    one, floor = torch.ones(1, 1, 2, 3, 4), torch.tensor(1e-6)
+    distorted = Spectra(output=0 * one, passed=0 * one, target=one, mixture=one)
+    leaking = Spectra(output=2 * one, passed=one, target=one, mixture=one)
+    more_db = segmental_loss(leaking, floor, 10) - segmental_loss(distorted, floor, 10)
+    assert more_db.item() == pytest.approx(10, abs=1e-3)
+
+
+def test_the_running_level_is_a_decaying_mean_that_skips_silence():
+    generator = torch.Generator().manual_seed(0)
+    power = torch.rand(600, generator=generator) * (torch.arange(600) % 200 < 150)
+    total, count, expected = 0.0, 0.0, []
+    for value in power.tolist():
+        total, count = LEVEL_DECAY * total + value, LEVEL_DECAY * count + (value > 0)
+        expected.append(total / count)
+    level, _ = running_level(power[None], torch.zeros(1, 2))
+    assert level[0].tolist() == pytest.approx(expected, rel=1e-4)
 
 
 def test_a_superdirective_pair_has_the_textbook_gain():
