@@ -12,10 +12,12 @@ from numpy.typing import ArrayLike
 from ..support.errors import InputError, require
 
 MAX_ZONES, MAX_FENCE_MICS = 8, 32
-# Past these, in metres and degrees, the fence loses talkers in a zone or passes those outside it.
-MIN_FENCE_WIDTH, MAX_FENCE_WIDTH = 0.015, 0.9
-MAX_SPACING, MAX_LINE_SPACING = 0.45, 0.3
-MAX_PLANE_TILT, MAX_LINE_TILT = 20, 8
+MAX_FENCE_WIDTH = 0.9  # metres
+# Past these, in metres and degrees, a fence still works, but less well.
+SMALL_WIDTH, SPARSE_SPACING, SPARSE_LINE_SPACING = 0.015, 0.45, 0.3
+LEVEL_PLANE_TILT, LEVEL_LINE_TILT = 20, 8
+# Past these it loses talkers in the middle of a zone, or passes those far outside it.
+MAX_PLANE_TILT, MAX_LINE_TILT = 50, 25
 LINE_THICKNESS = 0.008  # an array that is thinner cannot tell its two sides apart
 MAX_NAME_BYTES = 200  # file systems take 255, with the suffix and a partial file's prefix
 _JOINERS = "\u200c\u200d"  # which Persian and the Indic scripts spell with
@@ -104,33 +106,37 @@ def mirrored_zones(mics: np.ndarray, zones: Sequence[Zone]) -> list[tuple[Zone, 
     return pairs
 
 
-def check_mirror_images(mics: np.ndarray, zones: Sequence[Zone]) -> None:
-    """Refuses a zone that would pass most of another one."""
-    for zone, image in mirrored_zones(mics, zones):
-        for other in zones:
-            directions = other.start + other.width * (np.arange(100) + 0.5) / 100
-            require(
-                other is zone or image.contains(directions).mean() <= 0.5,
-                f"The microphones lie on a line, which hears both of its sides alike, so zone "
-                f"'{zone.name}' would also pass '{other.name}'; keep the zones on one side of it.",
-            )
+def merged_zones(mics: np.ndarray, zones: Sequence[Zone]) -> list[tuple[Zone, Zone]]:
+    """Each zone whose mirror image takes in most of another, with that other."""
+    steps = (np.arange(100) + 0.5) / 100
+    return [
+        (zone, other)
+        for zone, image in mirrored_zones(mics, zones)
+        for other in zones
+        if other is not zone and image.contains(other.start + other.width * steps).mean() > 0.5
+    ]
 
 
-def level_mics(mics: np.ndarray) -> np.ndarray:
-    """The microphones that a fence uses: all, or else the widest level row.
+def _tilt(mics: np.ndarray) -> tuple[float, bool]:
+    """Degrees from level, and whether the microphones form a line.
 
     A tilted line or plane hears a change of elevation as one of azimuth. A solid array does not.
     """
     _, spread, axes = np.linalg.svd(mics - mics.mean(0))
-    slope = np.degrees(np.arcsin(abs(axes[:, 2]).clip(max=1))).round(3)
+    slopes = np.degrees(np.arcsin(abs(axes[:, 2]).clip(max=1))).round(3)
     if spread[1] < 0.15 * spread[0]:
-        level = slope[0] <= MAX_LINE_TILT
-    else:
-        level = 90 - slope[2] <= MAX_PLANE_TILT or spread[2] > 0.25 * spread[1]
-    if level:
+        return slopes[0], True
+    solid = spread[2] > 0.25 * spread[1]
+    return 0.0 if solid else 90 - slopes[2], False
+
+
+def level_mics(mics: np.ndarray) -> np.ndarray:
+    """The microphones that a fence uses: all, or the widest level row of a steep array."""
+    tilt, line = _tilt(mics)
+    if tilt <= (MAX_LINE_TILT if line else MAX_PLANE_TILT):
         return np.arange(len(mics))
     x, y, z = (mics[:, None] - mics).T
-    beside = np.degrees(np.arctan2(abs(z), np.hypot(x, y))) <= MAX_LINE_TILT
+    beside = np.degrees(np.arctan2(abs(z), np.hypot(x, y))) <= LEVEL_LINE_TILT
     return np.flatnonzero(beside[(beside * np.hypot(x, y)).max(1).argmax()])
 
 
@@ -148,24 +154,42 @@ def check_fence_array(mics: np.ndarray, zones: Sequence[Zone]) -> None:
     )
     if (width := _distances(mics).max()) > MAX_FENCE_WIDTH:
         raise InputError(_too_wide(mics, width))
-    mics = mics[level_mics(mics)]
     require(
-        len(mics) > 1,
-        "A vertical or tilted array cannot tell azimuth from elevation. A fence needs "
-        f"a plane within {MAX_PLANE_TILT}° of level, or two microphones within {MAX_LINE_TILT}°.",
+        len(level_mics(mics)) > 1,
+        "A vertical or tilted array cannot tell azimuth from elevation. A fence needs a plane "
+        f"within {MAX_PLANE_TILT}° of level, a line within {MAX_LINE_TILT}°, or two microphones "
+        f"within {LEVEL_LINE_TILT}°.",
     )
-    metres, across = _distances(mics), _distances(mics[:, :2]).max()
-    require(
-        across >= MIN_FENCE_WIDTH,
-        f"Seen from above, the array is {100 * across:.2g} cm across, too small to tell directions "
-        f"apart; a fence needs {100 * MIN_FENCE_WIDTH:g} cm. Positions are in metres.",
-    )
-    most = MAX_SPACING if mirror_axis(mics) is None else MAX_LINE_SPACING
-    require(
-        metres.min() <= most,
-        f"The nearest two microphones are {metres.min():.2f} m apart, too far to hear the same "
-        f"sound; a fence needs two within {MAX_SPACING:g} m, or {MAX_LINE_SPACING:g} m on a line.",
-    )
+
+
+def weaknesses(mics: np.ndarray, zones: Sequence[Zone]) -> list[str]:
+    """A sentence for each way in which these microphones serve the zones less well than most."""
+    notes = []
+    tilt, line = _tilt(mics)
+    if tilt > (LEVEL_LINE_TILT if line else LEVEL_PLANE_TILT):
+        notes.append(
+            f"The array is tilted by {tilt:.0f}°, so a talker well above or below it may go to "
+            "the wrong zone."
+        )
+    if (across := _distances(mics[:, :2]).max()) < SMALL_WIDTH:
+        notes.append(
+            f"Seen from above, the array is only {100 * across:.2g} cm across, so it parts talkers "
+            "poorly unless its microphones are closely matched. Positions are in metres."
+        )
+    nearest = _distances(mics).min()
+    if nearest > (SPARSE_SPACING if mirror_axis(mics) is None else SPARSE_LINE_SPACING):
+        notes.append(
+            f"The nearest two microphones are {nearest:.2f} m apart, so talkers outside a zone "
+            "may be lowered only a little."
+        )
+    merged = merged_zones(mics, zones)
+    for zone, image in mirrored_zones(mics, zones):
+        others = "".join(f", and so most of '{other.name}'" for one, other in merged if one is zone)
+        notes.append(
+            f"The microphones lie on a line, so zone '{zone.name}' also passes its mirror "
+            f"image, {image.start:.0f}° to {image.end % 360:.0f}°{others}."
+        )
+    return notes
 
 
 def _too_wide(mics: np.ndarray, width: float) -> str:

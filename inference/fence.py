@@ -15,7 +15,7 @@ import torch
 from ..acoustics import SAMPLE_RATE, Layout
 from ..acoustics.arrays import Array, FenceInput
 from ..acoustics.recording import Recording
-from ..acoustics.zones import check_fence_array, check_mirror_images, level_mics, mirrored_zones
+from ..acoustics.zones import check_fence_array, level_mics, merged_zones, weaknesses
 from ..networks.fencing import FenceNetwork
 from ..networks.streaming import Streamer
 from ..processing.channel_watch import ChannelWatch, Plan, since
@@ -101,15 +101,15 @@ class FenceStream:
 
 class Fence:
     def __init__(self, model: Model, layout: Layout, device: str | torch.device = "cpu") -> None:
-        _check_array(layout)
+        check_fence_array(layout.mics, layout.zones)
         require(layout.synchronized, "A fence needs microphones that share one clock.")
         check_trained_layout(model, layout)
-        for note in _array_notes(layout):
-            warnings.warn(note, stacklevel=3)
         self.model, self.layout, self.device = model, layout, torch.device(device)
         self.names = [zone.name for zone in layout.zones]
         self.network = cast(FenceNetwork, model.network).to(self.device)
         self.array = self._array_of(ALL_MICS)
+        for note in self._array_notes(ALL_MICS):
+            warnings.warn(note, stacklevel=3)
 
     @classmethod
     def load(cls, model: str | Path, layout: Layout, device: str | torch.device = "cpu") -> "Fence":
@@ -126,15 +126,36 @@ class Fence:
     def _array_of(self, kept: np.ndarray | slice) -> Array:
         return Array.from_layouts([self._heard_layout(kept)], self.device)
 
+    def _array_notes(self, kept: np.ndarray | slice) -> list[str]:
+        heard = self._heard_layout(kept)
+        notes = weaknesses(heard.mics, heard.zones)
+        if len(heard.mics) == len(self.layout.mics[kept]):
+            return notes
+        row = ", ".join(map(heard.label, range(len(heard.mics))))
+        return [f"The array is steep, so only its level row is used: microphones {row}.", *notes]
+
     def watch(self) -> ChannelWatch:
         """A channel check that refuses when this fence cannot work with what is left."""
         fewest = 2 if self.model.layout is None else len(self.layout.mics)
-        return ChannelWatch(self.layout, fewest, _check_array)
+        return ChannelWatch(self.layout, fewest, self._check_rest)
+
+    def _check_rest(self, rest: Layout) -> None:
+        """Refuses microphones that merge zones which the whole array tells apart."""
+        check_fence_array(rest.mics, rest.zones)
+        before, after = (
+            merged_zones(one.mics[level_mics(one.mics)], one.zones) for one in (self.layout, rest)
+        )
+        for zone, other in after:
+            require(
+                (zone, other) in before,
+                "They lie on a line, which hears both of its sides alike, so zone "
+                f"'{zone.name}' would also pass '{other.name}'.",
+            )
 
     def tell(self, mending: Mending, sample: int, said: set[str]) -> None:
         """Warns of each fault once, however its gain is revised."""
-        known = _array_notes(self.layout)
-        new = [note for note in _array_notes(self.layout.subset(mending.kept)) if note not in known]
+        known = self._array_notes(ALL_MICS)
+        new = [note for note in self._array_notes(mending.kept) if note not in known]
         for note in (*mending.notes, *new):
             if (fault := re.sub(r"\d+ dB", "", note)) not in said:
                 said.add(fault)
@@ -203,22 +224,6 @@ def _streamed(recording: Recording, stream: FenceStream) -> Iterator[np.ndarray]
         yield stream.advance(block)[:, early:]
         early -= min(early, block.shape[1])
     yield stream.advance(np.repeat(block[:, -1:], stream.delay, axis=1))[:, early:]
-
-
-def _check_array(layout: Layout) -> None:
-    check_fence_array(layout.mics, layout.zones)
-    check_mirror_images(layout.mics[level_mics(layout.mics)], layout.zones)
-
-
-def _array_notes(layout: Layout) -> list[str]:
-    level = level_mics(layout.mics)
-    used = ", ".join(map(layout.label, level))
-    tilted = f"The array is not level, so only its level row is used: microphones {used}."
-    return [tilted] * (len(level) < len(layout.mics)) + [
-        f"The microphones lie on a line, so zone '{zone.name}' also passes its mirror "
-        f"image, {image.start:.0f}° to {image.end % 360:.0f}°."
-        for zone, image in mirrored_zones(layout.mics[level], layout.zones)
-    ]
 
 
 def _at_rate(blocks: Iterator[np.ndarray], rate: float, channels: int) -> Iterator[np.ndarray]:

@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from scipy.spatial.transform import Rotation
 
 from soundfence.acoustics import InputError, Layout, Zone
 from soundfence.acoustics.arrays import Array, FenceExample
@@ -17,6 +18,11 @@ from soundfence.inference.model_files import load_model
 pytestmark = pytest.mark.filterwarnings("ignore:The microphones lie on a line")
 RING = 0.04 * np.array([[1, 0, 0], [0, 1, 0], [-1, 0, 0], [0, -1, 0]])
 LINE = np.outer([-0.06, -0.02, 0.02, 0.06], [1, 0, 0])
+TRIANGLE = 0.04 * np.array([[0.94, 0.34, 0], [-0.77, 0.64, 0], [-0.17, -0.98, 0]])
+
+
+def tilted(mics, degrees):
+    return Rotation.from_euler("y", -degrees, degrees=True).apply(mics)
 
 
 def load(mics, **zones):
@@ -98,19 +104,45 @@ def test_a_very_small_array_bears_the_usual_mismatch(talker, level_db):
 
 
 @pytest.mark.parametrize(
+    ("mics", "note"),
+    [
+        (RING / 8, "only 1 cm across"),
+        (11 * RING, "0.62 m apart"),
+        (3 * LINE[::3], "0.36 m apart"),
+        (tilted(LINE, 20), "tilted by 20°"),
+        (tilted(TRIANGLE, 40), "tilted by 40°"),
+        (tilted(RING, 40), "tilted by 40°"),
+    ],
+)
+def test_a_weak_array_works_with_a_warning(mics, note, talker, level_db):
+    with pytest.warns(UserWarning, match=note):
+        fence = load(mics, here=[20, 80], there=[100, 160])
+    audio = talker(mics, 35)
+    here, there = (level_db(zone, audio[0]) for zone in fence.separate(audio, 16000).values())
+    assert abs(here) < 1 and there < -20
+
+
+def test_zones_that_mirror_each_other_are_named_and_spoil_no_other(talker, level_db):
+    with pytest.warns(UserWarning, match="'front' also passes .* most of 'back'"):
+        fence = load(LINE, front=[60, 120], back=[240, 300], end=[-25, 25])
+    audio = talker(LINE, 270)
+    audio[3] = 0  # losing a channel merges nothing more, so it is no reason to refuse
+    with pytest.warns(UserWarning, match="Channel 4 is dead"):
+        zones = fence.separate(audio, 16000)
+    front, back, end = (level_db(zone, audio[0]) for zone in zones.values())
+    assert abs(front) < 1 and abs(back) < 1 and end < -20
+
+
+@pytest.mark.parametrize(
     ("mics", "cause"),
     [
         ([[0.5, 0.5, 1], [5.5, 0.5, 1], [5.5, 4.5, 1]], r"6.4 m apart.*round a room\.$"),
         ([[0, 0], [2, 0], [0, 2]], r"2.83 m apart.*round a room\.$"),
         (100 * RING, "centimetres or millimetres"),
         (1000 * LINE, "centimetres or millimetres"),
-        (RING / 10, "0.8 cm across"),
-        (5 * LINE[::3], "0.60 m apart"),
-        (11 * RING, "0.62 m apart"),
         (LINE[:, ::-1], "vertical or tilted"),
-        (LINE + 0.5 * LINE[:, ::-1], "vertical or tilted"),
-        (LINE, "zone 'front' would also pass 'back'"),
-        (RING * [1, 0.05, 1], "zone 'front' would also pass 'back'"),
+        (tilted(LINE, 30), "vertical or tilted"),
+        (tilted(TRIANGLE, 60), "vertical or tilted"),
     ],
 )
 def test_an_array_that_cannot_work_is_refused_with_the_cause(mics, cause):
