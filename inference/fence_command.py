@@ -18,7 +18,7 @@ from ..support.errors import require, unknown
 from ..support.files import protect_inputs, replacing
 from ..support.progress import Meter
 from .fence import Fence
-from .outputs import require_replaceable, writing_to
+from .outputs import require_replaceable, unmarked_outputs, writing_to
 
 ACTIVITY_STEPS = 1000
 OUTPUT_MARK = "soundfence fence output"  # in each file's metadata, as the software that made it
@@ -37,8 +37,11 @@ def fence_file(path: Path, fence: Fence, out: Path, picture: bool = True) -> lis
     require(
         not (out.exists() and out.samefile(path)), "--out cannot be the recording's own folder."
     )
+    samples = round(recording.seconds * recording.rate)
+    unmarked = unmarked_outputs(files, int(recording.rate), samples)
     for file in files:
-        require_replaceable(file, OUTPUT_MARK.encode(), "fence")
+        if file not in unmarked:
+            require_replaceable(file, OUTPUT_MARK.encode(), "fence")
     with ExitStack() as stack:
         partials = [stack.enter_context(replacing(file)) for file in files]
         energies = _write_zones(recording, fence, partials[: len(fence.names)])

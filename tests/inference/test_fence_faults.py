@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+from matplotlib.figure import Figure
+from scipy.io import wavfile
 
 from soundfence.acoustics import InputError, Layout
 from soundfence.inference import Fence
@@ -143,6 +145,42 @@ def test_fence_replaces_only_its_own_outputs(name, cli, take):
     soundfile.write(f"zones/{name}", np.zeros(16000), 16000, "FLOAT", format="WAV")
     before = {file: file.read_bytes() for file in Path("zones").iterdir()}
     assert f"{name} exists and is not an earlier output" in cli(*take, "--out", "zones").error
+    assert before == {file: file.read_bytes() for file in Path("zones").iterdir()}
+
+
+def as_first_released(samples, picture):
+    """Writes the folder with the calls that release 0.1.0 made."""
+    Path("zones").mkdir()
+    for name in ("front", "side"):
+        with soundfile.SoundFile(f"zones/{name}.wav", "w+", 16000, 1, "FLOAT") as file:
+            file.write(np.zeros(samples))
+    if picture:
+        Figure(figsize=(8, 2.9)).savefig("zones/activity.png", dpi=120)
+
+
+@pytest.mark.parametrize(("samples", "picture"), [(16000, False), (9000, True)])
+def test_fence_replaces_the_first_releases_outputs(samples, picture, cli, take):
+    as_first_released(samples, picture)
+    assert not cli(*take, "--out", "zones").error
+    signal, _ = soundfile.read("zones/front.wav")
+    assert len(signal) == 16000 and signal.any()
+
+
+@pytest.mark.parametrize(
+    ("samples", "picture", "write_own_file"),
+    [
+        (16000, True, lambda: soundfile.write("zones/side.wav", np.ones(16000), 16000, "FLOAT")),
+        (16000, True, lambda: soundfile.write("zones/side.wav", np.zeros(16000), 16000)),
+        (16000, True, lambda: wavfile.write("zones/side.wav", 16000, np.ones(16000, np.float32))),
+        (16000, False, lambda: Figure().savefig("zones/activity.png")),
+        (9000, False, lambda: None),
+    ],
+)
+def test_a_users_file_is_not_taken_for_one_of_them(samples, picture, write_own_file, cli, take):
+    as_first_released(samples, picture)
+    write_own_file()
+    before = {file: file.read_bytes() for file in Path("zones").iterdir()}
+    assert "is not an earlier output" in cli(*take, "--out", "zones").error
     assert before == {file: file.read_bytes() for file in Path("zones").iterdir()}
 
 
