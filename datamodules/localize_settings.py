@@ -7,90 +7,151 @@ import numpy as np
 
 from ..acoustics.layout import MAX_MICS, MAX_ROOM_SIDE, MIN_NODES
 from ..support.errors import require
-from .settings import DataConfig, Span, ends, span
+from .settings import DEFAULT_SAMPLER, DataConfig, Group, Rooms, Sources
+from .spans import Span, ends, span
+
+WIDEST_MARGIN = 0.45  # of a room's shorter side
 
 
 @dataclass
 class LocalizeData(DataConfig):
+    """What every sampler of this task has."""
+
     manifest: str | None = None  # a CSV of real recordings, in place of simulated scenes
     nodes: Span = 30
     train_nodes: Span = None  # unset: as `nodes`
     cells: int = 15  # along each side of the room
+    snr_against: str = "received"  # or "source": the dry speech, before the 1/(4πd) loss
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.manifest != "", "This config needs data.manifest=FILE, a CSV of recordings.")
+        require(
+            not self.manifest or self.scenes == DEFAULT_SAMPLER,
+            "Give data.manifest or data.scenes, not both.",
+        )
+        self.check("nodes", "train_nodes", within=(MIN_NODES, MAX_MICS), whole=True)
+        self.check("cells", within=(1, 64))
+        against = self.snr_against in ("received", "source")
+        require(against, "data.snr_against must be received or source.")
+
+    @property
+    def speech_name(self) -> str:
+        return "recorded" if self.manifest else super().speech_name
+
+    def keys_without_effect(self) -> dict[str, str]:
+        idle = super().keys_without_effect()
+        if self.manifest and self.variants:
+            idle["variants"] = "a manifest's recordings are not simulated"
+        return idle
+
+    def network_sizes(self) -> dict[str, int | None]:
+        return {"cells": self.cells}
+
+
+@dataclass
+class ListedRooms(Rooms):
     # Rooms as [x, y, z], taken in turn, with the talker in each cell in turn. Empty: random rooms.
     train_rooms: list[Any] = field(default_factory=list)  # for validation too
     test_rooms: list[Any] = field(default_factory=list)
-    # True: nodes lie in distinct cells, and models are told only the cell.
-    # False: they lie anywhere, and models are told their positions to within `position_error`.
-    in_cells: bool = False
-    position_error: Span = 0.0
-    wall_margin: float = 0.3
-    node_height: Span = span(1.0, 2.0)
-    talker_height: Span = span(1.0, 2.0)
-    snr_against: str = "received"  # or "source": the dry speech, before the 1/(4πd) loss
-    clock_ms: Span = 0.0  # each node's clock is off by up to this
-    speed_error: float = 0.0  # the layout's speed of sound is off by up to this fraction
-    # The direct sound is a third of this quieter to the talker's side, and this much louder ahead
-    # and quieter behind than that.
-    facing_db: Span = 0.0
-    shaded: Span = 0.0  # the share of the nodes whose direct sound is a further 3 to 15 dB down
-
-    # Shares of the scenes:
-    clustered: float = 0.0  # the nodes cover only part of the room, often at one height
-    mounted: float = 0.0  # the nodes are in small groups on the walls, the ceiling and tables
-    misplaced: float = 0.0  # one node is 0.3 to 2 m from where the layout says, or two are swapped
-    unmeasured: float = 0.0  # the layout gives no room, or no talker height
-    faulty: float = 0.0  # some channels are inverted, dead, or only hiss
-    other_sounds: float = 0.0  # the source is not speech
-    claps: float = 0.0  # the source is one short burst
-    brief: float = 0.0  # the source sounds for only part of the clip
-    mismatched: float = 0.0  # channels are shuffled, or clocks are off, and the layout is silent
 
     def __post_init__(self) -> None:
         for room in (*self.train_rooms, *self.test_rooms):
             numbers = isinstance(room, list) and all(type(side) in (int, float) for side in room)
             require(numbers and len(room) == 3, f"A room must be [x, y, z] in metres, not {room}.")
         super().__post_init__()
-        require(self.manifest != "", "This config needs data.manifest=FILE, a CSV of recordings.")
-        self.check("nodes", "train_nodes", within=(MIN_NODES, MAX_MICS), whole=True)
-        self.check("cells", within=(1, 64))
-        self.check("position_error", within=(0, 2))
-        self.check("speed_error", within=(0, 0.1))
-        self.check("clock_ms", within=(0, 1000))
-        shares = ("clustered", "unmeasured", "faulty", "other_sounds", "brief", "mismatched")
-        self.check("facing_db", within=(0, 30))
-        self.check(*shares, "shaded", "mounted", "misplaced", "claps", within=(0, 1))
-        sizes = np.array(self.extreme_rooms())
-        self.check("wall_margin", within=(0, 0.45 * sizes[:, :2].min()))
-        self.check("node_height", "talker_height", within=(0, MAX_ROOM_SIDE))
-        highest = max(ends(self.node_height)[1], ends(self.talker_height)[1])
-        require(highest <= sizes[:, 2].max(), f"A height of {highest:g} m is above the ceiling.")
-        against = self.snr_against in ("received", "source")
-        require(against, "data.snr_against must be received or source.")
-        most = max(ends(self.nodes)[1], ends(self.train_nodes or 0)[1])
-        require(
-            not self.in_cells or most <= self.cells**2,
-            f"{most} nodes do not fit in distinct cells of a {self.cells} × {self.cells} grid.",
-        )
 
     def extreme_rooms(self) -> list[np.ndarray]:
         listed = [np.array(room, float) for room in (*self.train_rooms, *self.test_rooms)]
         return listed + ([] if self.train_rooms and self.test_rooms else super().extreme_rooms())
 
-    @property
-    def speech_name(self) -> str:
-        return "recorded" if self.manifest else super().speech_name
+    def idle_keys(self) -> dict[str, str]:
+        unused = ("room_side", "room_height") if self.train_rooms and self.test_rooms else ()
+        why = "set data.train_rooms=[] and data.test_rooms=[]"
+        return super().idle_keys() | dict.fromkeys(unused, why)
+
+
+@dataclass
+class Anywhere(Group):
+    """The placement of nodes that are not in cells."""
+
+    position_error: Span = 0.0  # models are told the nodes' positions to within this
+    wall_margin: float = 0.3
+    # Shares of the scenes:
+    clustered: float = 0.0  # the nodes cover only part of the room, often at one height
+    mounted: float = 0.0  # the nodes are in small groups on the walls, the ceiling and tables
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check("position_error", within=(0, 2))
+        self.check("clustered", "mounted", within=(0, 1))
+
+
+@dataclass
+class Placement(Anywhere):
+    in_cells: bool = False  # nodes lie in distinct cells, and models are told only the cell
+    node_height: Span = span(1.0, 2.0)
+    talker_height: Span = span(1.0, 2.0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check("node_height", "talker_height", within=(0, MAX_ROOM_SIDE))
 
     def idle_keys(self) -> dict[str, str]:
-        idle = super().idle_keys()
-        if self.in_cells:
-            idle |= dict.fromkeys(
-                ("position_error", "wall_margin", "clustered", "mounted"), "set data.in_cells=false"
-            )
-        if self.train_rooms and self.test_rooms:
-            idle |= dict.fromkeys(
-                ("room_side", "room_height"), "set data.train_rooms=[] and data.test_rooms=[]"
-            )
-        return idle
+        unused = Anywhere.key_names() if self.in_cells else []
+        return super().idle_keys() | dict.fromkeys(unused, "set data.in_cells=false")
 
-    def network_sizes(self) -> dict[str, int | None]:
-        return {"cells": self.cells}
+
+@dataclass
+class Talker(Sources):
+    # The direct sound is a third of this quieter to the talker's side, and this much louder ahead
+    # and quieter behind than that.
+    facing_db: Span = 0.0
+    shaded: Span = 0.0  # the share of the nodes whose direct sound is a further 3 to 15 dB down
+    # Shares of the scenes:
+    other_sounds: float = 0.0  # the source is not speech
+    claps: float = 0.0  # the source is one short burst
+    brief: float = 0.0  # the source sounds for only part of the clip
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check("facing_db", within=(0, 30))
+        self.check("shaded", "other_sounds", "claps", "brief", within=(0, 1))
+
+
+@dataclass
+class Faults(Group):
+    clock_ms: Span = 0.0  # each node's clock is off by up to this
+    speed_error: float = 0.0  # the layout's speed of sound is off by up to this fraction
+    # Shares of the scenes:
+    faulty: float = 0.0  # some channels are inverted, dead, or only hiss
+    misplaced: float = 0.0  # one node is 0.3 to 2 m from where the layout says, or two are swapped
+    unmeasured: float = 0.0  # the layout gives no room, or no talker height
+    mismatched: float = 0.0  # channels are shuffled, or clocks are off, and the layout is silent
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check("clock_ms", within=(0, 1000))
+        self.check("speed_error", within=(0, 0.1))
+        self.check("faulty", "misplaced", "unmeasured", "mismatched", within=(0, 1))
+
+    @property
+    def synchronized(self) -> bool:
+        return ends(self.clock_ms)[1] == 0
+
+
+@dataclass
+class ScatteredNodesData(Faults, Talker, Placement, ListedRooms, LocalizeData):
+    """The default sampler's."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        sizes = np.array(self.extreme_rooms())
+        self.check("wall_margin", within=(0, WIDEST_MARGIN * sizes[:, :2].min()))
+        highest = max(ends(self.node_height)[1], ends(self.talker_height)[1])
+        require(highest <= sizes[:, 2].max(), f"A height of {highest:g} m is above the ceiling.")
+        most = max(ends(self.nodes)[1], ends(self.train_nodes or 0)[1])
+        require(
+            not self.in_cells or most <= self.cells**2,
+            f"{most} nodes do not fit in distinct cells of a {self.cells} × {self.cells} grid.",
+        )

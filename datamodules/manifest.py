@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from ..acoustics import InputError, Layout
+from ..acoustics.nodes import Nodes
 from ..acoustics.recording import Recording
 from ..processing.takes import Take
 from ..support.devices import to_device
@@ -21,7 +22,7 @@ from .corpus import SPLITS
 from .fingerprints import digest, files_fingerprint
 from .localize_scenes import LocalizeBatch
 from .localize_settings import LocalizeData
-from .settings import draw_count
+from .spans import draw_count
 
 RECORDING_HEADINGS = ("recording", "file", "path", "audio")
 SPLIT_NAMES = {"train": "train", "valid": "valid", "val": "valid", "dev": "valid", "test": "test"}
@@ -53,8 +54,6 @@ class RecordedScene:
     layout: Layout
     audio: np.ndarray
     talker: np.ndarray  # its height is NaN if the manifest has none
-    cells: int
-    mismatch: int = 0
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -166,8 +165,16 @@ class RecordedScenes(torch.utils.data.Dataset):
         count = draw_count(rng, (self.training and self.config.train_nodes) or self.config.nodes)
         kept = rng.permutation(len(audio))[:count]
         layout = usable.subset(kept)
-        return RecordedScene(index, layout, audio[kept], np.array(entry.talker), self.config.cells)
+        return RecordedScene(index, layout, audio[kept], np.array(entry.talker))
 
     def render(self, scenes: Sequence[RecordedScene], device: torch.device) -> LocalizeBatch:
         audio = to_device([scene.audio for scene in scenes], device)
-        return LocalizeBatch.of(audio, scenes, np.full(audio.shape[:2], np.nan))
+        return LocalizeBatch(
+            audio=audio,
+            nodes=Nodes.from_layouts([scene.layout for scene in scenes], device),
+            talker=to_device([scene.talker for scene in scenes], device),
+            distances=audio.new_full(audio.shape[:2], torch.nan),
+            mismatch=audio.new_zeros(len(scenes), dtype=torch.int64),
+            scenes=scenes,
+            cells=self.config.cells,
+        )

@@ -1,86 +1,41 @@
-"""The data settings that both tasks share."""
+"""The data settings that every kind of scene has, in groups. Each field is a `data.*` key."""
 
 import dataclasses
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ..acoustics.layout import MAX_ROOM_SIDE
+from ..acoustics.layout import MAX_MICS, MAX_ROOM_SIDE
+from ..simulators import Microphones, Shoebox
+from ..simulators.noise import draw_seeds
 from ..simulators.rooms import MAX_T60, check_room, shortest_t60
-from ..support.errors import require, unknown
+from ..support.errors import InputError, require, unknown
+from .spans import Span, draw, ends, span
 
-Span = Any  # a number, or [lowest, highest] to draw from
+DEFAULT_SAMPLER = "default"
 MAX_SECONDS, MAX_SCENES, MAX_TRAIN_SCENES = 300.0, 1_000_000, 1_000_000_000
-
-
-def span(low: float, high: float) -> Any:
-    return field(default_factory=lambda: [low, high])
-
-
-def ends(value: Span) -> tuple[float, float]:
-    return (value[0], value[1]) if isinstance(value, list | tuple) else (value, value)
-
-
-def draw(rng: np.random.Generator, value: Span, size: Any = None) -> Any:
-    return rng.uniform(*ends(value), size)
-
-
-def draw_count(rng: np.random.Generator, value: Span) -> int:
-    low, high = ends(value)
-    return int(low + rng.random() * (high - low + 1))
+T60_HEADROOM = 1.05  # over the shortest that a room can have, whose walls would reflect nothing
+COLOUR_TERMS = 6
+BAND_BOTTOM_HZ, BAND_TOPS_HZ = (20, 300), (3400, 3800, 3800, 5200, 7000)
+CLIP_OVER_RMS = (2, 6)
 
 
 @dataclass
-class DataConfig:
-    speech: str | None = None  # unset: the embedded synthetic corpus
-    noise: str | None = None  # unset: generated noise
-    seconds: float = 2.0
-    train_seconds: float | None = None
-    lead_in: float = 0.5  # seconds for which the room has been sounding at the first sample
-    train_scenes: int | None = None  # unset: endless
-    valid_scenes: int = 100
-    test_scenes: int = 1000
-    batch_size: int = 8  # for each rank
-    # Training scenes share their variant and microphone count in runs, so that batches stack.
-    group_size: int = 4
-    eval_batch_size: int = 1
-    workers: int | None = None  # unset: none on a CPU, and up to 8 on a GPU
-
-    room_side: Span = span(3.0, 6.0)
-    room_height: Span = span(2.5, 3.5)
-    t60: Span = span(0.2, 1.0)
-    snr_db: Span = span(15.0, 30.0)
-    point_noise: float = 0.0  # the share of scenes with a noise source
-    point_snr_db: Span = span(5.0, 20.0)
-
-    wall_spread: float = 0.0  # each wall's -ln β is scaled by e^(±this)
-    directivity: Span = 0.0  # 0: talkers radiate evenly; 0.5: cardioid
-    gain_db: Span = 0.0  # each microphone's gain is off by up to this
-    colour_db: Span = 0.0  # and its frequency response by about this
-    clipped: float = 0.0  # the share of scenes
-    band_limited: float = 0.0
-
-    # name: {share: weight, other data keys...}. Each scene then follows one of them.
-    variants: dict[str, Any] = field(default_factory=dict)
+class Group:
+    """Keys that belong together. A sampler's settings inherit from the groups that it reads."""
 
     def __post_init__(self) -> None:
-        self.check("seconds", "train_seconds", within=(0.25, MAX_SECONDS), single=True)
-        self.check("lead_in", within=(0, 10))
-        self.check("valid_scenes", "test_scenes", within=(1, MAX_SCENES))
-        self.check("train_scenes", within=(1, MAX_TRAIN_SCENES))
-        self.check("batch_size", "group_size", "eval_batch_size", within=(1, 4096))
-        self.check("workers", within=(0, 256))
-        self.check("room_side", "room_height", within=(1.0, MAX_ROOM_SIDE))
-        self.check("t60", within=(0.01, MAX_T60))
-        self.check("snr_db", "point_snr_db", within=(-40, 200))
-        self.check("point_noise", "clipped", "band_limited", "wall_spread", within=(0, 1))
-        self.check("directivity", within=(0, 0.5))
-        self.check("gain_db", "colour_db", within=(0, 40))
-        for size in self.extreme_rooms():
-            longest = ends(self.t60)[1]
-            check_room(size, longest, longest)
-        self.shares_and_variants()
+        """Each group calls this through `super()`, and then checks its own keys."""
+
+    @classmethod
+    def key_names(cls) -> list[str]:
+        return [item.name for item in dataclasses.fields(cls)]
+
+    def idle_keys(self) -> dict[str, str]:
+        """The keys that other settings switch off, and why."""
+        return {}
 
     def check(
         self, *keys: str, within: tuple[float, float], whole: bool = False, single: bool = False
@@ -101,12 +56,144 @@ class DataConfig:
                 f"data.{key} is {value}; it must be from {within[0]:g} to {within[1]:g}.",
             )
 
+
+@dataclass
+class Loader(Group):
+    train_scenes: int | None = None  # unset: endless
+    valid_scenes: int = 100
+    test_scenes: int = 1000
+    batch_size: int = 8  # for each rank
+    # Training scenes share their variant and microphone count in runs, so that batches stack.
+    group_size: int = 4
+    eval_batch_size: int = 1
+    workers: int | None = None  # unset: none on a CPU, and up to 8 on a GPU
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check("valid_scenes", "test_scenes", within=(1, MAX_SCENES))
+        self.check("train_scenes", within=(1, MAX_TRAIN_SCENES))
+        self.check("batch_size", "group_size", "eval_batch_size", within=(1, 4096))
+        self.check("workers", within=(0, 256))
+
+
+@dataclass
+class Clips(Group):
+    speech: str | None = None  # unset: the embedded synthetic corpus
+    noise: str | None = None  # unset: generated noise
+    seconds: float = 2.0
+    train_seconds: float | None = None
+    lead_in: float = 0.5  # seconds for which the room has been sounding at the first sample
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check("seconds", "train_seconds", within=(0.25, MAX_SECONDS), single=True)
+        self.check("lead_in", within=(0, 10))
+
+    @property
+    def speech_name(self) -> str:
+        return "recorded" if self.speech else "synthetic"
+
+
+@dataclass
+class Rooms(Group):
+    room_side: Span = span(3.0, 6.0)
+    room_height: Span = span(2.5, 3.5)
+    t60: Span = span(0.2, 1.0)
+    wall_spread: float = 0.0  # each wall's -ln β is scaled by e^(±this)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check("room_side", "room_height", within=(1.0, MAX_ROOM_SIDE))
+        self.check("t60", within=(0.01, MAX_T60))
+        self.check("wall_spread", within=(0, 1))
+        for size in self.extreme_rooms():
+            longest = ends(self.t60)[1]
+            check_room(size, longest, longest)
+
     def extreme_rooms(self) -> list[np.ndarray]:
         sizes = zip(ends(self.room_side), ends(self.room_height), strict=True)
         return [np.array([side, side, height], float) for side, height in sizes]
 
+    def draw_size(self, rng: np.random.Generator) -> np.ndarray:
+        return np.append(draw(rng, self.room_side, 2), draw(rng, self.room_height))
+
+    def draw_room(self, rng: np.random.Generator, size: np.ndarray | None = None) -> Shoebox:
+        size = self.draw_size(rng) if size is None else size
+        low, high = ends(self.t60)
+        possible = max(low, T60_HEADROOM * shortest_t60(size))
+        t60 = rng.uniform(min(possible, high), high)
+        return Shoebox(size, t60, np.exp(self.wall_spread * rng.uniform(-1, 1, (3, 2))))
+
+
+@dataclass
+class Hardware(Group):
+    snr_db: Span = span(15.0, 30.0)
+    gain_db: Span = 0.0  # each microphone's gain is off by up to this
+    colour_db: Span = 0.0  # and its frequency response by about this
+    clipped: float = 0.0  # the share of scenes
+    band_limited: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check("snr_db", within=(-40, 200))
+        self.check("gain_db", "colour_db", within=(0, 40))
+        self.check("clipped", "band_limited", within=(0, 1))
+
+    def draw_microphones(self, rng: np.random.Generator, count: int) -> Microphones:
+        """Draws for the most microphones there can be, so that fewer are a subset of more."""
+        gains = 10 ** (draw(rng, self.gain_db) * rng.uniform(-1, 1, MAX_MICS) / 20)
+        ripples = rng.standard_normal((MAX_MICS, COLOUR_TERMS)) / np.arange(1, COLOUR_TERMS + 1)
+        colours = ripples * draw(rng, self.colour_db) * math.log(10) / 20
+        band = (rng.uniform(*BAND_BOTTOM_HZ), float(rng.choice(BAND_TOPS_HZ)))
+        clip = rng.uniform(*CLIP_OVER_RMS)
+        return Microphones(
+            gains[:count],
+            colours[:count],
+            band if rng.random() < self.band_limited else None,
+            clip if rng.random() < self.clipped else None,
+            draw_seeds(rng),
+        )
+
+
+@dataclass
+class Sources(Group):
+    """What both of the default samplers do with their sources."""
+
+    directivity: Span = 0.0  # 0: they radiate evenly; 0.5: cardioid
+    point_noise: float = 0.0  # the share of scenes with a noise source
+    point_snr_db: Span = span(5.0, 20.0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check("directivity", within=(0, 0.5))
+        self.check("point_noise", within=(0, 1))
+        self.check("point_snr_db", within=(-40, 200))
+
+    def idle_keys(self) -> dict[str, str]:
+        idle = {} if self.point_noise else {"point_snr_db": "data.point_noise is 0"}
+        return super().idle_keys() | idle
+
+    def draw_radiation(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each source's facing and directivity."""
+        return rng.uniform(0, 360, count), draw(rng, self.directivity, count)
+
+
+# One corpus serves all variants, since a speaker who is in two could otherwise be in two splits.
+# All answers are scored on one grid of cells.
+NOT_IN_VARIANTS = (*Loader.key_names(), "speech", "manifest", "cells", "scenes", "variants")
+
+
+@dataclass
+class DataConfig(Hardware, Rooms, Clips, Loader):
+    scenes: str = DEFAULT_SAMPLER  # the name of one of the task's samplers
+    # name: {share: weight, other data keys...}. Each scene then follows one of them.
+    variants: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.shares_and_variants()
+
     def shares_and_variants(self) -> tuple[np.ndarray, list[Any]]:
-        keys = [item.name for item in dataclasses.fields(self)]
         shares, variants = [], []
         for name, variant in self.variants.items():
             require(isinstance(variant, dict), f"data.variants.{name} must hold data keys.")
@@ -114,25 +201,26 @@ class DataConfig:
             shares.append(changes.pop("share", 1))
             positive = isinstance(shares[-1], int | float) and shares[-1] > 0
             require(positive, f"data.variants.{name}.share must be a positive number.")
-            for key in changes.keys() - set(keys):
-                raise unknown(f"key in data.variants.{name}:", key, keys)
-            variants.append(dataclasses.replace(self, **{**changes, "variants": {}}))
+            for key in changes:
+                self._check_variant_key(name, key)
+            variants.append(dataclasses.replace(self, **changes, variants={}))
         return np.array(shares or [1]) / (sum(shares) or 1), variants or [self]
 
-    def draw_room(self, rng: np.random.Generator) -> np.ndarray:
-        return np.append(draw(rng, self.room_side, 2), draw(rng, self.room_height))
+    def _check_variant_key(self, name: str, key: str) -> None:
+        if key not in self.key_names():
+            raise unknown(f"key in data.variants.{name}:", key, self.key_names())
+        if key in NOT_IN_VARIANTS:
+            raise InputError(
+                f"data.variants.{name}.{key} cannot differ between variants; set data.{key}."
+            )
 
-    def draw_t60(self, rng: np.random.Generator, size: np.ndarray) -> float:
-        low, high = ends(self.t60)
-        return rng.uniform(min(high, max(low, 1.05 * shortest_t60(size))), high)
-
-    @property
-    def speech_name(self) -> str:
-        return "recorded" if self.speech else "synthetic"
-
-    def idle_keys(self) -> dict[str, str]:
-        """The keys that other settings switch off, and why."""
-        return {} if self.point_noise else {"point_snr_db": "data.point_noise is 0"}
+    def keys_without_effect(self) -> dict[str, str]:
+        """The keys that are idle in all variants, each variant's own idle keys, and why."""
+        each = [variant.idle_keys() for variant in self.shares_and_variants()[1]]
+        idle = {key: why for key, why in each[0].items() if all(key in one for one in each)}
+        for name, own in zip(self.variants, each, strict=False):
+            idle |= {f"variants.{name}.{key}": why for key, why in own.items()}
+        return idle
 
     def network_sizes(self) -> dict[str, int | None]:
         """The model options that follow from the data. None: it varies between scenes."""

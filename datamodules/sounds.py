@@ -5,6 +5,11 @@ from scipy.signal import lfilter
 
 from ..acoustics import SAMPLE_RATE
 from .corpus import open_corpus
+from .spans import draw_logarithmic
+
+CLAP_DECAY_SECONDS, CLAP_DECAYS = (0.0002, 0.02), 20  # it is cut off after so many
+CLAP_START = (0.2, 0.85)  # of the clip
+CLAP_POLE = (-0.3, 0.9)  # from bright to dull
 
 
 def noise_clip(
@@ -31,3 +36,13 @@ def generated_noise(rng: np.random.Generator, samples: int) -> np.ndarray:
         sound *= lfilter([1], [1, -np.exp(-1 / (rng.uniform(0.005, 0.1) * SAMPLE_RATE))], knocks)
     sound[np.abs(sound) < 1e-12] = 0
     return (sound / sound.std()).astype(np.float32)
+
+
+def clap(rng: np.random.Generator, samples: int) -> np.ndarray:
+    """One burst of noise that soon dies away. Of unit power."""
+    decay = SAMPLE_RATE * draw_logarithmic(rng, CLAP_DECAY_SECONDS)
+    earliest, latest = (int(share * samples) for share in CLAP_START)
+    since = np.arange(samples) - rng.integers(earliest, latest)
+    noise = lfilter([1], [1, -rng.uniform(*CLAP_POLE)], rng.standard_normal(samples))
+    burst = noise * np.exp(-since.clip(0) / decay) * ((since >= 0) & (since < CLAP_DECAYS * decay))
+    return (burst / burst.std()).astype(np.float32)

@@ -20,7 +20,7 @@ class LocalizationMetrics(SceneMetric):
         positions, radii = found.position.double().cpu().numpy(), found.radius.tolist()
         for scene, position, radius in zip(batch.scenes, positions, radii, strict=True):
             low, high = scene.layout.search_box()
-            grid, talker = Grid(low, high, scene.cells), scene.talker[:2]
+            grid, talker = Grid(low, high, batch.cells), scene.talker[:2]
             size = (high - low)[:2]
             across, along = (talker - low[:2]) / size
             cell = grid.index(np.nan_to_num(position))

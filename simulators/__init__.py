@@ -1,14 +1,33 @@
-"""Shoebox rooms, their impulse responses, and noise fields."""
+"""Scenes and their renderer; shoebox rooms, their impulse responses, and noise fields."""
 
+from .clocks import Recorder
+from .microphones import Microphones
 from .noise import diffuse_noise, white_noise
+from .propagation import ImageMethod, Propagation
+from .renderer import SceneBatch, render
 from .responses import SimulatorConfig, room_impulse_responses, simulate
-from .rooms import Room, measure_t60, shortest_t60
+from .rooms import Room, Shoebox, measure_t60, shortest_t60
+from .scene import RoomNoise, Scene, SensorNoise
+from .sources import Level, Source, Trajectory
 
 __all__ = [
+    "ImageMethod",
+    "Level",
+    "Microphones",
+    "Propagation",
+    "Recorder",
     "Room",
+    "RoomNoise",
+    "Scene",
+    "SceneBatch",
+    "SensorNoise",
+    "Shoebox",
     "SimulatorConfig",
+    "Source",
+    "Trajectory",
     "diffuse_noise",
     "measure_t60",
+    "render",
     "room_impulse_responses",
     "shortest_t60",
     "simulate",

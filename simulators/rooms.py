@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..acoustics import SPEED_OF_SOUND
 from ..acoustics.layout import MAX_ROOM_SIDE
@@ -16,8 +17,19 @@ MIN_DISTANCE = 1e-3
 ABSORPTIONS = ("calibrated", "sabine")
 
 
+class Shoebox:
+    """A scene's room. `wall_losses` [axis, 2] scale each wall's -ln β from what T60 asks for."""
+
+    def __init__(self, size: ArrayLike, t60: float, wall_losses: ArrayLike = 1.0) -> None:
+        self.size, self.t60 = np.asarray(size, float), t60
+        self.wall_losses = np.full((3, 2), wall_losses, float)
+        check_room(self.size, t60, t60)
+
+
 @dataclass(frozen=True, eq=False)
 class Room:
+    """All that the image method needs to work out a room's responses."""
+
     size: np.ndarray  # [3]
     sources: np.ndarray  # [source, 3]
     mics: np.ndarray  # [mic, 3]

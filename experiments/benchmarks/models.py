@@ -40,7 +40,7 @@ def one_scene(name: str, *overrides: str) -> tuple[np.ndarray, Any]:
     data = load_config(name, overrides).datamodule()
     scene = data.scenes["test"][0]
     (batch,) = data.render("test", [scene], torch.device("cpu"))
-    return (batch.audio if name.startswith("localize") else batch.mixture)[0].numpy(), scene.layout
+    return batch.mixture[0].numpy(), scene.layout
 
 
 def _training_row(name: str, overrides: Sequence[str]) -> dict[str, Any]:

@@ -80,7 +80,7 @@ def bench_backends(only: str = "") -> list[dict[str, Any]]:
         names = ["torch", *map(str.lower, optional)]
     names = [only] if only else names
     scenes = load_config("localize/paper").datamodule().scenes["test"]
-    rooms = [scenes[index].room for index in range(32 if device.type == "cuda" else 2)]
+    rooms = [scenes.propagation.room(scenes[i]) for i in range(32 if device.type == "cuda" else 2)]
     exact = simulate(rooms, torch.device("cpu"))
     rows = [_backend_row(name, rooms, exact) for name in names]
     if "gpurir" in names:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ...acoustics.audio import write_audio
+from ...simulators import Scene
 from ...simulators.responses import check_backend
 from ...support.errors import require
 from ...support.files import write_csv, write_json, write_yaml
@@ -26,37 +27,31 @@ def simulate(config: Config, out: Path, count: int) -> None:
     check_backend(config.simulator.backend, device)
     announce("Simulating", {"accelerator": device.type})
     data = config.datamodule(training=False)
+    scenes = data.scenes["test"]
     new_folder(out, "scenes")
     manifest = []
     for index in track(range(count), "Simulating"):
-        scene = data.scenes["test"][index]
+        scene, name = scenes[index], f"scene{index:04}"
         (batch,) = data.render("test", [scene], device)
-        folder = out / f"scene{index:04}"
-        audio = batch.audio[0] if config.task == "localize" else batch.mixture[0]
-        gain = PEAK / audio.abs().max()
-        write_audio(folder / "mixture.wav", (gain * audio).cpu().numpy())
-        write_yaml(folder / "layout.yaml", scene.layout.to_dict())
-        truth: dict[str, Any] = {
-            "room": scene.room.size.tolist(),
-            "t60": scene.t60,
-            "snr_db": scene.snr_db,
-            "mics": scene.room.mics.tolist(),
-            "sources": scene.room.sources.tolist(),
-            "speech": config.data.speech_name,
-        }
-        if config.task == "localize":
-            truth["talker"] = scene.talker.tolist()
-            files = {
-                "recording": f"{folder.name}/mixture.wav",
-                "layout": f"{folder.name}/layout.yaml",
-            }
-            manifest.append(files | dict(zip("xyz", scene.talker.round(4).tolist(), strict=True)))
-        else:
-            names = [zone.name for zone in scene.layout.zones]
-            truth["azimuths"] = scene.azimuths.tolist()
-            truth["zones"] = [[*names, None][place] for place in scene.classes]
-            for name, signal in zip(names, batch.targets[0], strict=True):
-                write_audio(folder / "zones" / f"{name}.wav", (gain * signal).cpu().numpy())
-        write_json(folder / "truth.json", truth)
+        files = scenes.files(batch)
+        gain = PEAK / batch.mixture.abs().max()
+        for file, audio in {"mixture.wav": batch.mixture[0], **files.audio}.items():
+            write_audio(out / name / file, (gain * audio).cpu().numpy())
+        write_yaml(out / name / "layout.yaml", scene.layout.to_dict())
+        write_json(out / name / "truth.json", _truth(scene, config.data.speech_name) | files.truth)
+        if files.manifest_row:
+            paths = {"recording": f"{name}/mixture.wav", "layout": f"{name}/layout.yaml"}
+            manifest.append(paths | files.manifest_row)
     if manifest:
         write_csv(out / "manifest.csv", manifest)
+
+
+def _truth(scene: Scene, speech_name: str) -> dict[str, Any]:
+    return {
+        "room": scene.room.size.tolist(),
+        "t60": scene.room.t60,
+        "snr_db": scene.noise.snr_db if scene.noise else None,
+        "mics": scene.mics.tolist(),
+        "sources": scene.positions.tolist(),
+        "speech": speech_name,
+    }

@@ -16,6 +16,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ...datamodules.module import SceneDataModule
+from ...datamodules.settings import DEFAULT_SAMPLER, DataConfig
 from ...lightning_modules.optimizers import OptimConfig
 from ...lightning_modules.tracking import WandbConfig
 from ...networks import NETWORKS
@@ -196,13 +197,30 @@ def stated_values(name: str | Path, overrides: Sequence[str]) -> dict[str, Any]:
     variants = tree["data"].get("variants") if isinstance(tree.get("data"), dict) else None
     if isinstance(variants, dict) and isinstance(given.get("data"), dict):
         # What the command line says holds in every variant.
+        shared = given["data"].keys() - {"variants"}
         tree["data"]["variants"] = {
-            name: {k: v for k, v in one.items() if k not in given["data"]}
+            name: {k: v for k, v in one.items() if k not in shared}
             if isinstance(one, dict)
             else one
             for name, one in variants.items()
         }
     return tree
+
+
+def _data_settings(task: Task, values: Any, overrides: Sequence[str]) -> DataConfig:
+    """Those of the sampler that `data.scenes` names. Only a file may hold keys that are idle."""
+    require(isinstance(values, dict), f"'data' must hold keys, not {values!r}.")
+    name = values.get("scenes", DEFAULT_SAMPLER)
+    usual, own = (
+        task.DataModule.Scenes.find_sampler(one).Settings for one in (DEFAULT_SAMPLER, name)
+    )
+    unread = set(usual.key_names()) - set(own.key_names())
+    data = typed(own, {key: value for key, value in values.items() if key not in unread}, "data.")
+    idle = data.keys_without_effect() | dict.fromkeys(unread, f"the scenes '{name}' do not read it")
+    for key, reason in idle.items():
+        asked = any(item.startswith((f"data.{key}=", f"data.{key}.")) for item in overrides)
+        require(not asked, f"data.{key} would have no effect: {reason}.")
+    return data
 
 
 def load_config(name: str | Path, overrides: Sequence[str] = ()) -> Config:
@@ -223,17 +241,14 @@ def load_config(name: str | Path, overrides: Sequence[str] = ()) -> Config:
     if isinstance(config.trainer, dict) and config.trainer.keys() & {"max_time", "max_epochs"}:
         recipe["trainer"]["max_steps"] = -1
     tree = _merge(recipe, tree)
+    config.data = _data_settings(config.parts, tree.get("data") or {}, overrides)
     schemas = {
-        "data": config.parts.Data,
         "simulator": SimulatorConfig,
         "optim": OptimConfig,
         "wandb": WandbConfig,
     }
     for section, schema in schemas.items():
         setattr(config, section, typed(schema, tree.get(section) or {}, f"{section}."))
-    for key, reason in {} if config.data.variants else config.data.idle_keys().items():
-        asked = any(item.startswith(f"data.{key}=") for item in overrides)
-        require(not asked, f"data.{key} would have no effect: {reason}.")
     config.trainer = tree["trainer"]
     allowed = [
         key for key in inspect.signature(Trainer).parameters if key not in FIXED_TRAINER_KEYS

@@ -2,10 +2,7 @@
 
 from dataclasses import dataclass
 
-from ...datamodules.fence_settings import FenceData
-from ...datamodules.localize_settings import LocalizeData
 from ...datamodules.module import FenceDataModule, LocalizationDataModule, SceneDataModule
-from ...datamodules.settings import DataConfig
 from ...lightning_modules.fence_metrics import CRITERIA, FenceMetrics
 from ...lightning_modules.illustrations import illustrate_fence, illustrate_location
 from ...lightning_modules.localization_metrics import LocalizationMetrics
@@ -17,7 +14,6 @@ from ...lightning_modules.scoring import Illustrator
 @dataclass(frozen=True)
 class Task:
     default_model: str
-    Data: type[DataConfig]
     DataModule: type[SceneDataModule]
     Module: type[TaskModule]
     Metrics: type[SceneMetric]
@@ -28,7 +24,6 @@ class Task:
 TASKS = {
     "localize": Task(
         "pair-map",
-        LocalizeData,
         LocalizationDataModule,
         LocalizationModule,
         LocalizationMetrics,
@@ -37,7 +32,6 @@ TASKS = {
     ),
     "fence": Task(
         "beam-fence",
-        FenceData,
         FenceDataModule,
         FenceModule,
         FenceMetrics,

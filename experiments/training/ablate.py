@@ -12,7 +12,7 @@ from typing import Any
 import wandb
 
 from ...datamodules.fingerprints import digest, files_fingerprint
-from ...datamodules.settings import ends
+from ...datamodules.spans import ends
 from ...inference.model_files import Model
 from ...lightning_modules.supervision import on_stop_signals
 from ...lightning_modules.tracking import Tracker, tracking

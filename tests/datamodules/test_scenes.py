@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 from itertools import islice
 from types import SimpleNamespace
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 from scipy.signal import correlate
 
+from soundfence import simulators
 from soundfence.acoustics import Grid
 from soundfence.experiments.config import load_config, shipped_configs
 
@@ -24,8 +26,7 @@ def test_every_shipped_config_renders(name):
     data = load_config(name).datamodule()
     groups = data.render("train", [data.scenes["train"][index] for index in range(0, 24, 4)], CPU)
     for group in groups:
-        audio = group.audio if name.startswith("localize") else group.mixture
-        assert audio.isfinite().all() and (audio.abs().amax((1, 2)) > 0).all()
+        assert group.mixture.isfinite().all() and (group.mixture.abs().amax((1, 2)) > 0).all()
 
 
 def test_the_papers_test_set_has_five_talkers_in_each_cell_of_each_room():
@@ -39,8 +40,8 @@ def test_the_papers_test_set_has_five_talkers_in_each_cell_of_each_room():
     for scene in (scenes[index] for index in range(5 * 5 * 36)):
         grid = Grid(np.zeros(3), scene.room.size, 6)
         visits[tuple(scene.room.size), int(grid.index(scene.talker))] += 1
-        cells = grid.index(scene.room.mics)
-        assert len(set(cells)) == 30 and 0.3 <= scene.t60 <= 1
+        cells = grid.index(scene.mics)
+        assert len(set(cells)) == 30 and 0.3 <= scene.room.t60 <= 1
         # Models are told a node's cell, and nothing of its height.
         np.testing.assert_allclose(scene.layout.mics[:, :2], grid.centre(cells))
         assert (scene.layout.mics[:, 2] == 1.5).all()
@@ -54,10 +55,8 @@ def test_fewer_nodes_are_a_subset_of_the_same_scene(name, render, error_db):
     assert torch.equal(few.nodes.mics, many.first_nodes(5).nodes.mics)
 
 
-@pytest.mark.parametrize(
-    ("name", "field"), [("localize/sparse", "audio"), ("fence/hard", "mixture")]
-)
-def test_a_scene_does_not_depend_on_batch_size_or_workers(name, field, error_db):
+@pytest.mark.parametrize("name", ["localize/sparse", "fence/hard"])
+def test_a_scene_does_not_depend_on_batch_size_or_workers(name, error_db):
     def first_scenes(*overrides):
         data = load_config(
             name, ["data.seconds=0.5", "data.train_seconds=0.5", *overrides]
@@ -66,8 +65,7 @@ def test_a_scene_does_not_depend_on_batch_size_or_workers(name, field, error_db)
         for batch in islice(data.train_dataloader(), 6 // data.config.batch_size):
             for group in data.transfer_batch_to_device(batch, CPU, 0):
                 found |= {
-                    s.index: audio
-                    for s, audio in zip(group.scenes, getattr(group, field), strict=True)
+                    s.index: audio for s, audio in zip(group.scenes, group.mixture, strict=True)
                 }
         return found
 
@@ -118,23 +116,25 @@ def test_clock_offsets_shift_each_node_by_up_to_the_limit(render):
     settings = ["data.nodes=6", "data.t60=0.3", "data.gain_db=0", "data.snr_db=200"]
     batch = render("localize/unsynced", *settings)
     scene = batch.scenes[0]
-    data = load_config("localize/unsynced", settings).datamodule()
-    steady = data.scenes["test"].reverberate([scene], CPU)[0][0]
+    one_clock = replace(scene, recorders=[simulators.Recorder(scene.mics)], samples=32000 + 1600)
+    sabine = simulators.ImageMethod(simulators.SimulatorConfig(absorption="sabine"))
+    steady = simulators.render([one_clock], propagation=sabine).mixture[0]
     starts = [
         correlate(whole, cut, "valid").argmax()
         for whole, cut in zip(steady, batch.audio[0], strict=True)
     ]
-    assert starts == scene.starts.tolist() and 200 < np.ptp(starts) <= 1600
+    assert starts == [round(16000 * one.offset) for one in scene.recorders]
+    assert 200 < np.ptp(starts) <= 1600
     assert not batch.nodes.synchronized
 
 
 def test_the_posters_scenes_follow_its_protocol():
     scenes = load_config("fence/poster", SHORT[:1]).datamodule().scenes["test"]
     for scene in (scenes[index] for index in range(30)):
-        centre = scene.room.mics[0]
+        centre = scene.mics[0]
         np.testing.assert_allclose(centre, [*scene.room.size[:2] / 2, 0.75], atol=1e-9)
-        np.testing.assert_allclose(np.linalg.norm(scene.room.mics[1:] - centre, axis=1), 0.065)
-        x, y, _ = (scene.room.sources - centre).T
+        np.testing.assert_allclose(np.linalg.norm(scene.mics[1:] - centre, axis=1), 0.065)
+        x, y, _ = (scene.positions - centre).T
         left, right = np.degrees(np.arctan2(y, x))
         assert 18 <= left <= 42 and -42 <= right <= -18
         assert ((np.hypot(x, y) >= 1.2) & (np.hypot(x, y) <= 1.8)).all()
@@ -145,11 +145,11 @@ def test_a_mixture_is_its_parts_and_faint_noise(render):
     parts, scene = batch.parts[0], batch.scenes[0]
     assert level_db(batch.mixture[0, 0]) - level_db(
         batch.mixture[0] - parts.sum(0)
-    ) == pytest.approx(scene.snr_db, abs=0.2)
+    ) == pytest.approx(scene.noise.snr_db, abs=0.2)
     assert level_db(parts[0, 0]) - level_db(parts[1, 0]) == pytest.approx(
-        scene.levels_db[0] - scene.levels_db[1], abs=0.01
+        scene.sources[0].level.db - scene.sources[1].level.db, abs=0.01
     )
-    assert (scene.classes[2:] == 2).all() and len(scene.classes) >= 4
+    assert (scene.source_zones[2:] == 2).all() and len(scene.source_zones) >= 4
     assert not any(zone.contains(scene.azimuths[2:]).any() for zone in scene.layout.zones)
 
 
@@ -163,7 +163,7 @@ def test_any_number_of_zones_and_talkers(render):
         "data.nodes=3",
     )
     assert batch.parts.shape == (1, 6, 3, 8000)
-    assert batch.scenes[0].classes.tolist() == [0, 0, 1, 1, 2, 2, 3, 3, 4, 4]
+    assert batch.scenes[0].source_zones.tolist() == [0, 0, 1, 1, 2, 2, 3, 3, 4, 4]
 
 
 @pytest.mark.parametrize("config", ["localize/sparse", "fence/poster"])
@@ -174,7 +174,7 @@ def test_the_room_is_already_sounding_at_the_first_sample(config, render):
         shares = []
         for index in range(4):
             batch = render(config, "data.snr_db=90", "data.seconds=0.5", *settings, index=index)
-            audio = batch.audio if config.startswith("localize") else batch.mixture
+            audio = batch.mixture
             shares.append(audio[..., :12].square().mean() / audio.square().mean())
         return 10 * np.log10(np.median(shares))
 

@@ -21,14 +21,12 @@ from soundfence.lightning_modules.perceptual import Judges, perceptual_scores
 def test_localization_metrics_on_a_worked_example():
     layout = Layout(np.zeros((3, 3)), np.array([3.0, 6.0, 3.0]))
     talkers = np.array([[0.5, 1.0], [0.9, 1.0], [2.5, 5.0]])
-    scenes = [
-        SimpleNamespace(index=i, layout=layout, talker=t, cells=3) for i, t in enumerate(talkers)
-    ]
+    scenes = [SimpleNamespace(index=i, layout=layout, talker=t) for i, t in enumerate(talkers)]
     found = SimpleNamespace(
         position=torch.tensor([[0.8, 1.4], [1.1, 1.0], [2.5, 5.0]]), radius=torch.full((3,), 0.3)
     )
     metric = LocalizationMetrics(3)
-    metric.update(SimpleNamespace(scenes=scenes, audio=torch.zeros(3, 4, 1)), found)
+    metric.update(SimpleNamespace(scenes=scenes, audio=torch.zeros(3, 4, 1), cells=3), found)
     expected = {
         "mae_m": 0.7 / 3,
         "median_m": 0.2,

@@ -32,7 +32,7 @@ def test_scenes(name, pinned):
             scene = data.scenes[split][index]
             (batch,) = data.render(split, [scene], torch.device("cpu"))
             locating = name.startswith("localize")
-            audio = (batch.audio if locating else batch.mixture)[0]
+            audio = batch.mixture[0]
             found["told"].append([len(scene.layout.mics), *scene.layout.mics[-1]])
             found["truth"].append(batch.talker[0] if locating else levels_db(batch.parts[0, :, 0]))
             found["levels_db"].append(levels_db(audio[[0, -1]]))
