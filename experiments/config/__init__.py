@@ -1,9 +1,9 @@
 """Reading a config from its files and overrides, and the parts that it names."""
 
+from .experiment import Config
 from .loading import (
     CONFIGS,
     PATH_KEYS,
-    Config,
     as_overrides,
     load_config,
     model_options,

@@ -5,8 +5,7 @@ import inspect
 import json
 import math
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -15,7 +14,6 @@ from lightning import Trainer
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from ...datamodules.module import SceneDataModule
 from ...datamodules.settings import DEFAULT_SAMPLER, DataConfig
 from ...lightning_modules.optimizers import OptimConfig
 from ...lightning_modules.tracking import WandbConfig
@@ -23,6 +21,7 @@ from ...networks import NETWORKS
 from ...simulators import SimulatorConfig
 from ...support.errors import InputError, require, unknown
 from ...support.files import beside, parse_yaml, read_yaml
+from .experiment import Config
 from .tasks import TASKS, Task
 
 CONFIGS = Path(__file__).parents[1] / "configs"
@@ -35,35 +34,6 @@ FIXED_TRAINER_KEYS = {
     "overfit_batches", "check_val_every_n_epoch", "fast_dev_run",
 }  # fmt: skip
 MAX_SIZE_OPTION = 8192
-
-
-@dataclass
-class Config:
-    task: str = "localize"
-    seed: int = 0
-    init: str | None = None  # a MODEL whose weights training starts from
-    test: bool = True  # whether training ends by scoring the test scenes
-    checkpoint_seconds: float = 60.0
-    data: Any = None
-    simulator: Any = None
-    model: Any = field(default_factory=dict)  # its name, and its network's options
-    optim: Any = None
-    trainer: Any = field(default_factory=dict)
-    wandb: Any = None
-
-    @property
-    def parts(self) -> Task:
-        return TASKS[self.task]
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return {key: value for key, value in self.model.items() if key != "name"}
-
-    def datamodule(self, training: bool = True, seen: Collection[str] = ()) -> SceneDataModule:
-        return self.parts.DataModule(self.data, self.simulator, self.seed, training, seen)
-
-    def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
 
 
 def shipped_configs() -> list[str]:
