@@ -7,18 +7,26 @@ import numpy as np
 import torch
 
 from ..acoustics import Layout
+from ..acoustics.layout import MIN_NODES
 from ..networks import Network
 from ..networks.locating import Nodes
 from ..processing.bearing import angle_between
-from ..processing.search import beyond, widened
+from ..processing.search import beyond, heightened, widened
 from .answers import Found, cell_centres, extent_of
 
 WIDENINGS = 3  # each doubles the search box
 # The radius of an answer that knows nothing, as a share of the search box's diagonal, is over this.
 LOST = 0.2
 SHARP_DEGREES = 15.0  # an answer with such a direction is not lost, however large its radius
+SHARP_METRES = 0.3  # an answer with such a radius fits well
 NEAR_WALL, NEAR_EDGE, ECHO_METRES = 0.1, 1.2, 0.3  # metres
-OUTSIDE_CHANCE = 0.85  # that it takes to overrule the room in a layout
+JUST_OUTSIDE = 0.5  # metres; as likely the echo of a talker who stands that near the wall
+# The chances that it takes to overrule the room in a layout, and to cast doubt on it.
+OUTSIDE_CHANCE, DOUBTING_CHANCE = 0.985, 0.95
+THROUGH_WALL_CHANCE = 0.8  # is enough where the answer within the room is pressed against a wall
+UNKNOWNS = 4  # x, y, z and the moment of speaking
+MISTYPED_METRES, THREE_MIC_METRES = 1.0, 0.2  # the usual error of each
+CHECKING_MICS = 6  # fewer may fit some place by chance when the layout is wrong
 ADVICE = (
     "The channels may not be in the layout's order, or its positions may be wrong.",
     "The clocks may not be synchronized; for separate recorders, set 'synchronized: false'.",
@@ -35,15 +43,46 @@ class PositionFinder:
 
     def find(self, clip: np.ndarray, layout: Layout, faint: bool) -> Found | None:
         """None if a `faint` clip, which may be background alone, comes from no one place."""
-        found = self._ask(clip, layout)
+        found, height = self._ask_with_height(clip, layout)
         if faint and found.warnings:
             return None
+        if _may_be_higher_or_lower(found, height, layout):
+            found, layout = self._look_up_and_down(clip, layout, found)
         # With no shared clock there are only distances, which say nothing beyond the microphones.
-        if not layout.synchronized:
+        if layout.synchronized and (wider := self._look_further(clip, layout, found)):
+            found = wider if layout.room is None else self._in_or_out(found, wider, layout)
+        if len(clip) > UNKNOWNS or math.isnan(found.radius):
             return found
-        if wider := self._look_further(clip, layout, found):
-            return wider if layout.room is None else _in_or_out(found, wider, layout)
-        return found
+        return self._allow_for_a_mistake(clip, layout, found)
+
+    def _allow_for_a_mistake(self, clip: np.ndarray, layout: Layout, found: Found) -> Found:
+        """So few microphones fit some place even if one is mistyped, so none is relied on."""
+        assert found.position
+        reach = MISTYPED_METRES
+        if len(clip) > MIN_NODES:
+            others = [np.delete(np.arange(len(clip)), mic) for mic in range(len(clip))]
+            places = [self._ask(clip[kept], layout.subset(kept)).position for kept in others]
+            reach = max(math.dist(place, found.position) for place in places if place)
+            reach += THREE_MIC_METRES
+        return self._at_least(found, reach)
+
+    def _at_least(self, found: Found, radius: float) -> Found:
+        """The same answer, with that radius if it is larger, and a direction to match."""
+        assert found.position
+        if radius <= found.radius:
+            return found
+        spanned = _spanned(radius, math.dist(found.position, self.centre[:2]))
+        return replace(found, radius=radius, azimuth_error=max(found.azimuth_error, spanned))
+
+    def _look_up_and_down(
+        self, clip: np.ndarray, layout: Layout, found: Found
+    ) -> tuple[Found, Layout]:
+        """A sound from the floor or the ceiling fits no place well at a talker's usual height."""
+        taller = heightened(layout)
+        other, height = self._ask_with_height(clip, taller)
+        fits = not other.warnings and other.radius < max(found.radius, SHARP_METRES)
+        unusual = _above_or_below(layout, height) > NEAR_WALL
+        return (other, taller) if fits and unusual else (found, layout)
 
     def _look_further(self, clip: np.ndarray, layout: Layout, found: Found) -> Found | None:
         """The answer in a box that is wide enough, if this one may not be and if that one fits."""
@@ -56,8 +95,36 @@ class PositionFinder:
             fitting = fitting if found.warnings else found
         return fitting
 
-    @torch.inference_mode()
+    def _in_or_out(self, inside: Found, wider: Found, layout: Layout) -> Found:
+        """Chooses between the answer within a stated room and the one that ignores its walls."""
+        assert inside.position and wider.position and layout.room is not None
+        outside_by = beyond(layout, np.array(wider.position))
+        # A wall's echo comes from outside too: from the talker's mirror image, or from elsewhere.
+        mirrored = np.abs(wider.position) - 2 * (wider.position - layout.room[:2]).clip(0)
+        is_echo = math.dist(mirrored, inside.position) < ECHO_METRES
+        if is_echo or outside_by < NEAR_WALL or math.isnan(wider.radius):
+            return inside
+        cells = cell_centres(wider.extent, wider.heatmap.shape)
+        is_outside = beyond(layout, np.stack([cells.real, cells.imag], axis=-1)) > NEAR_WALL
+        chance = wider.heatmap[is_outside].sum()
+        at_wall = beyond(layout, np.array(inside.position)) > -NEAR_WALL
+        enough = THROUGH_WALL_CHANCE if at_wall else OUTSIDE_CHANCE
+        sure = chance > enough or outside_by > NEAR_WALL + wider.radius
+        same_way = angle_between(inside.azimuth, wider.azimuth) < SHARP_DEGREES
+        only_fit = inside.warnings and len(layout.mics) >= CHECKING_MICS
+        if sure and (same_way or only_fit) and outside_by > JUST_OUTSIDE:
+            return replace(wider, warnings=(OUTSIDE,))
+        if sure or (same_way and chance > DOUBTING_CHANCE):
+            return self._at_least(
+                inside, inside.radius + math.dist(inside.position, wider.position)
+            )
+        return inside
+
     def _ask(self, clip: np.ndarray, layout: Layout) -> Found:
+        return self._ask_with_height(clip, layout)[0]
+
+    @torch.inference_mode()
+    def _ask_with_height(self, clip: np.ndarray, layout: Layout) -> tuple[Found, float]:
         audio = torch.from_numpy(clip)[None].to(self.device)
         answer = self.network(audio, Nodes.from_layouts([layout], self.device))
         (x, y), radius = answer.position[0].tolist(), float(answer.radius)
@@ -72,7 +139,8 @@ class PositionFinder:
             warnings = tuple(text for chance, text in ranked if chance > 0.15)
         elif radius > LOST * math.dist(extent[::2], extent[1::2]) and error > SHARP_DEGREES:
             warnings = (UNSURE,)
-        return Found((x, y), radius, heatmap, extent, warnings, azimuth, error)
+        height = math.nan if answer.height is None else float(answer.height)
+        return Found((x, y), radius, heatmap, extent, warnings, azimuth, error), height
 
 
 def _direction(
@@ -82,11 +150,29 @@ def _direction(
     azimuth = float(np.angle(place, deg=True) % 360)
     if math.isnan(radius):
         return azimuth, math.nan
-    spanned = math.degrees(math.asin(radius / abs(place))) if radius < abs(place) else 180.0
     half_cell = np.degrees(abs(cells[1, 1] - cells[0, 0]) / 2 / (abs(cells) + 1e-9))
     off = angle_between(np.angle(cells, deg=True), azimuth) + half_cell
     mapped = np.quantile(off, 0.9, weights=heatmap, method="inverted_cdf")
-    return azimuth, min(spanned, float(mapped))
+    return azimuth, min(_spanned(radius, abs(place)), float(mapped))
+
+
+def _spanned(radius: float, distance: float) -> float:
+    """The degrees to either side that a circle covers."""
+    return math.degrees(math.asin(radius / distance)) if radius < distance else 180.0
+
+
+def _above_or_below(layout: Layout, height: float) -> float:
+    """Metres by which a height lies outside the search box; negative inside it."""
+    low, high = layout.search_box()
+    return float(max(low[2] - height, height - high[2]))
+
+
+def _may_be_higher_or_lower(found: Found, height: float, layout: Layout) -> bool:
+    """Stated heights are believed. It takes enough microphones on one clock to tell a height."""
+    if layout.source_height or not layout.synchronized or len(layout.mics) <= UNKNOWNS:
+        return False
+    unsure = bool(found.warnings) or found.radius > SHARP_METRES
+    return unsure or _above_or_below(layout, height) > -NEAR_WALL
 
 
 def _may_be_cut_off(found: Found, layout: Layout) -> bool:
@@ -94,20 +180,3 @@ def _may_be_cut_off(found: Found, layout: Layout) -> bool:
     inside = -beyond(layout, np.array(found.position))
     near = NEAR_EDGE if layout.room is None else NEAR_WALL
     return bool(inside < near + np.nan_to_num(found.radius))
-
-
-def _in_or_out(inside: Found, wider: Found, layout: Layout) -> Found:
-    """Chooses between the answer within a stated room and the one that ignores its walls."""
-    assert inside.position and wider.position and layout.room is not None
-    # A wall's echo comes from outside too: from the talker's mirror image, or another direction.
-    same_way = angle_between(inside.azimuth, wider.azimuth) < SHARP_DEGREES
-    outside_by = beyond(layout, np.array(wider.position))
-    mirrored = np.abs(wider.position) - 2 * (wider.position - layout.room[:2]).clip(0)
-    echo = math.dist(mirrored, inside.position) < ECHO_METRES
-    if echo or not same_way or outside_by < NEAR_WALL or math.isnan(wider.radius):
-        return inside
-    cells = cell_centres(wider.extent, wider.heatmap.shape)
-    outside = beyond(layout, np.stack([cells.real, cells.imag], axis=-1)) > NEAR_WALL
-    if outside_by > NEAR_WALL + wider.radius or wider.heatmap[outside].sum() > OUTSIDE_CHANCE:
-        return replace(wider, warnings=(OUTSIDE,))
-    return replace(inside, radius=inside.radius + math.dist(inside.position, wider.position))

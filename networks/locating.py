@@ -17,6 +17,7 @@ class Location(NamedTuple):
     radius: Tensor  # [batch]: the talker is within it 90 % of the time; NaN if that is not known
     heatmap: Tensor  # [batch, x, y] over the search box; each sums to 1
     doubts: Tensor | None = None  # [batch, 2]: the probability of each of DOUBTS
+    height: Tensor | None = None  # [batch]: the likeliest; far less sure than the position
 
 
 class LocalizerNetwork(Network):

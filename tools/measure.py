@@ -52,7 +52,9 @@ ABLATIONS = {
     ],
 }
 CHECKS = {
-    "localize-real": outside.measured_room,
+    "localize-real": outside.measured_rooms,
+    "localize-bearings": outside.bearings,
+    "localize-facing": outside.facing_away,
     "localize-pyroomacoustics": outside.other_simulator,
     "localize-mismatch": outside.mismatches,
     "fence-real": outside.respeaker,

@@ -1,6 +1,6 @@
 """Checks of the shipped models on audio that our simulator did not make, or that fits no layout."""
 
-import csv
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +12,22 @@ from scipy.signal import fftconvolve
 from torchmetrics.functional.audio import scale_invariant_signal_distortion_ratio as si_sdr
 
 from soundfence.acoustics import SAMPLE_RATE, Layout
+from soundfence.acoustics.arrays import Array, FenceExample
 from soundfence.acoustics.audio import resample
+from soundfence.acoustics.recording import Recording
 from soundfence.datamodules.corpus import open_corpus
 from soundfence.experiments.config import load_config
 from soundfence.inference import Fence, Localizer
 from soundfence.inference.model_files import load_model
-from soundfence.networks.fencing import Array, FenceExample
+from soundfence.support.tables import read_positions
 
 Rows = list[dict[str, Any]]
-CLIP = 2 * SAMPLE_RATE
+Case = tuple[np.ndarray, Layout, Any]  # audio, its layout, and the talker
+CLIP, LEAD_IN = 2 * SAMPLE_RATE, SAMPLE_RATE // 2
+DECHORATE_SOURCE = (1.991, 4.498, 1.424)
 
 
-def _score(cases: list[tuple[np.ndarray, Layout, Any]], models: str = "default srp-phat") -> Rows:
+def _score(cases: list[Case], models: str = "default srp-phat") -> Rows:
     rows = []
     for name in models.split():
         localizer = Localizer.load(name)
@@ -41,21 +45,70 @@ def _score(cases: list[tuple[np.ndarray, Layout, Any]], models: str = "default s
             row["inside_radius"], row["radius_m"] = np.mean(errors <= radii), np.median(radii)
             for word in ("order", "synchronized"):
                 row[word] = np.mean([word in " ".join(found.warnings) for found in answers])
-            row["warned"] = np.mean([bool(found.warnings) for found in answers])
+            warned = np.array([bool(found.warnings) for found in answers])
+            row["warned"] = warned.mean()
+            row["wrong_unwarned"] = np.mean((errors > radii + 0.2) & ~warned)
         rows.append(row)
     return rows
 
 
-def measured_room(speech: Path, real: Path) -> Rows:
-    """Ten clips through each source's measured responses."""
-    folder, cases = real / "epfl_room_rirs", []
-    layout, rng = Layout.from_file(folder / "layout.yaml"), np.random.default_rng(0)
-    for row in csv.DictReader((folder / "sources.csv").read_text().splitlines()):
-        responses, rate = soundfile.read(folder / row["file"])
-        for clip in open_corpus(str(speech)).clips(rng, "test", 10, CLIP):
-            audio = fftconvolve(clip[None], resample(responses.T, rate))[:, :CLIP]
-            cases.append((audio, layout, [float(row[axis]) for axis in "xy"]))
-    return _score(cases)
+def _through(responses: Path, talker: Any, speech: Path, clips: int) -> list[Case]:
+    """Dry speech through measured responses, from when the room is already sounding."""
+    layout, rng = Layout.from_file(responses.with_name("layout.yaml")), np.random.default_rng(0)
+    measured, rate = soundfile.read(responses)
+    dry = open_corpus(str(speech)).clips(rng, "test", clips, LEAD_IN + CLIP)
+    wet = fftconvolve(dry[:, None], resample(measured.T, rate)[None], axes=-1)
+    return [(audio[:, LEAD_IN : LEAD_IN + CLIP], layout, talker) for audio in wet]
+
+
+def _some_mics(cases: list[Case], count: int) -> list[Case]:
+    rng = np.random.default_rng(count)
+    draws = [np.sort(rng.permutation(len(audio))[:count]) for audio, *_ in cases]
+    return [
+        (audio[kept], layout.subset(kept), talker)
+        for (audio, layout, talker), kept in zip(cases, draws, strict=True)
+    ]
+
+
+def measured_rooms(speech: Path, real: Path) -> Rows:
+    epfl, adhoc = real / "epfl_room_rirs", real / "libri_adhoc40"
+    rooms: dict[str, list[Case]] = {"EPFL": [], "Libri-adhoc40": []}
+    for row in read_positions(epfl / "sources.csv"):
+        rooms["EPFL"] += _through(epfl / row.fields["file"], row.position, speech, 10)
+    rooms["dEchorate"] = _through(real / "dechorate" / "rir.wav", DECHORATE_SOURCE, speech, 40)
+    for row in read_positions(adhoc / "manifest.csv"):
+        layout = Layout.from_file(adhoc / row.fields["layout"])
+        blocks = Recording.open(adhoc / row.fields["recording"], layout).blocks(CLIP)
+        rooms["Libri-adhoc40"].append((next(blocks), layout, row.position))
+    return [
+        {"audio": name, "nodes": count, **row}
+        for name, cases in sorted(rooms.items(), key=lambda room: -len(room[1]))
+        for count in ([12, 8, 5] if len(cases[0][0]) == 12 else [4])
+        for row in _score(_some_mics(cases, count))
+    ]
+
+
+def bearings(_: Path, real: Path) -> Rows:
+    """File names give the talkers' azimuths. A line's mirror image counts for the peer too."""
+    rows, localizer = [], Localizer.load()
+    for file in sorted([*real.glob("respeaker/*.wav"), *real.glob("kuleuven_line/*.wav")]):
+        audio, rate = soundfile.read(file)
+        layout = Layout.from_file(file.with_name("layout.yaml"))
+        found = localizer.locate(audio.T, rate, layout)
+        spectra = pra.transform.stft.analysis(resample(audio.T, rate).T, 512, 256, pra.hann(512))
+        turns = np.radians(np.arange(360 if found.mirror_azimuth is None else 181))
+        peer = pra.doa.NormMUSIC(layout.mics[:, :2].T, SAMPLE_RATE, 512, azimuth=turns)
+        peer.locate_sources(spectra.T, freq_range=[300, 7000])
+        rows.append(
+            {
+                "Array": f"{len(layout.mics)} in a {'line' if found.mirror_azimuth else 'square'}",
+                "Talkers (°)": ", ".join(re.findall(r"\d+", file.stem)),
+                "`azimuth`": f"{found.azimuth:.1f}",
+                "`azimuth_error`": f"{found.azimuth_error:.1f}",
+                "NormMUSIC": f"{np.degrees(peer.azimuth_recon[0]):.0f}",
+            }
+        )
+    return rows
 
 
 def other_simulator(speech: Path, _: Path) -> Rows:
@@ -87,31 +140,45 @@ def other_simulator(speech: Path, _: Path) -> Rows:
         audio = room.mic_array.signals[:, :CLIP]
         audio = audio + 0.1 * audio.std() * rng.standard_normal(audio.shape)
         cases.append((audio, Layout.from_dict({"room": size, "mics": mics}), talker))
-    return _score(cases)
+    return [{"audio": "pyroomacoustics", "nodes": "5-10", **row} for row in _score(cases)]
+
+
+def _sparse_scenes(speech: Path, *settings: str) -> list[Case]:
+    data = load_config("localize/sparse", [f"data.speech={speech}", *settings]).datamodule()
+    scenes = [data.scenes["test"][index] for index in range(100)]
+    batches = [data.render("test", [scene], torch.device("cpu"))[0] for scene in scenes]
+    return [(b.audio[0].numpy(), b.scenes[0].layout, b.scenes[0].talker) for b in batches]
+
+
+def facing_away(speech: Path, _: Path) -> Rows:
+    """Microphones on walls, ceiling and tables, and a talker who is 18 dB quieter behind."""
+    scene = ["data.facing_db=9", "data.mounted=1", "data.t60=[0.4, 0.8]", "data.lead_in=0.5"]
+    return [
+        {"audio": "Simulated, facing anywhere", "nodes": count, **row}
+        for count in (14, 8)
+        for row in _score(_sparse_scenes(speech, *scene, f"data.nodes={count}"))
+    ]
 
 
 def mismatches(speech: Path, _: Path) -> Rows:
-    data = load_config(
-        "localize/sparse", [f"data.speech={speech}", "data.nodes=[6, 12]"]
-    ).datamodule()
-    scenes, rng = [data.scenes["test"][index] for index in range(100)], np.random.default_rng(0)
-    heard = [
-        data.render("test", [scene], torch.device("cpu"))[0].audio[0].numpy() for scene in scenes
-    ]
+    rng, many = np.random.default_rng(0), _sparse_scenes(speech, "data.nodes=[6, 12]")
+
+    def slipped(audio: np.ndarray) -> np.ndarray:
+        return np.array([np.roll(channel, rng.integers(-800, 801)) for channel in audio])
+
     faults = {
-        "none": lambda audio: audio,
-        "channels shuffled": rng.permutation,
-        "clocks off by up to 50 ms": lambda audio: np.array(
-            [np.roll(x, rng.integers(-800, 801)) for x in audio]
+        "none": many,
+        "channels shuffled": [(rng.permutation(audio), *rest) for audio, *rest in many],
+        "clocks off by up to 50 ms": [(slipped(audio), *rest) for audio, *rest in many],
+        "one misplaced, or two swapped": _sparse_scenes(
+            speech, "data.nodes=[6, 12]", "data.misplaced=1"
+        ),
+        "none, with four microphones": _sparse_scenes(speech, "data.nodes=4"),
+        "one of four misplaced, or two swapped": _sparse_scenes(
+            speech, "data.nodes=4", "data.misplaced=1"
         ),
     }
-    rows = []
-    for name, fault in faults.items():
-        cases = [
-            (fault(x), scene.layout, scene.talker) for x, scene in zip(heard, scenes, strict=True)
-        ]
-        rows.append({"fault": name, **_score(cases, "default")[0]})
-    return rows
+    return [{"fault": name, **_score(cases, "default")[0]} for name, cases in faults.items()]
 
 
 def respeaker_mixtures(_: Path, real: Path) -> Rows:

@@ -141,14 +141,21 @@ def arrays() -> str:
     return markdown(rows, ["Array", "Microphones", *FENCE])
 
 
-def outside() -> str:
-    sources = {"Measured room": "localize-real", "pyroomacoustics": "localize-pyroomacoustics"}
-    rows = [
-        row | {"Audio": source, "Model": model(row), "Clips": row["scenes"]}
-        for source, name in sources.items()
-        for row in load(name)
+def beside_srp_phat(*names: str, brief: bool = False) -> str:
+    rows = load(*names)
+    lines = [
+        {
+            "Audio": ours["audio"],
+            "Nodes": ours["nodes"],
+            "Clips": ours["scenes"],
+            "`pair-map` (shipped)": cell("mae_m", ours["mae_m"]),
+            "`srp-phat`": cell("mae_m", theirs["mae_m"]),
+            "inside_radius": ours["inside_radius"],
+            "Warned (%)": round(100 * ours["warned"]),
+        }
+        for ours, theirs in zip(rows[::2], rows[1::2], strict=True)
     ]
-    return markdown(rows, ["Audio", "Model", "Clips", "mae_m", "median_m", "inside_radius"])
+    return markdown(lines, columns_of(lines)[:5] if brief else None)
 
 
 def mismatches() -> str:
@@ -156,10 +163,12 @@ def mismatches() -> str:
         "warned": "Warned (%)",
         "order": "Names the order (%)",
         "synchronized": "Names the clocks (%)",
+        "wrong_unwarned": "Over 0.2 m outside it, unwarned (%)",
     }
     rows = [
         {
             "Fault": row["fault"],
+            "median_m": row["median_m"],
             "Median radius (m)": row["radius_m"],
             "inside_radius": row["inside_radius"],
         }
@@ -177,7 +186,11 @@ TABLES: dict[str, Callable[[], str]] = {
     ),
     "table-iii": table_iii,
     "localizers-told": localizers_told,
-    "localizers-outside": outside,
+    "localizers-real": lambda: beside_srp_phat("localize-real", brief=True),
+    "localizers-outside": lambda: beside_srp_phat(
+        "localize-real", "localize-pyroomacoustics", "localize-facing"
+    ),
+    "bearings": lambda: markdown(load("localize-bearings")),
     "mismatches": mismatches,
     "fences": fences,
     "fences-headline": lambda: fences(("mixture", "runs/conv-tasnet", "runs/ddess", "default")),

@@ -227,4 +227,5 @@ def _location(answer: Answer, log_radius: Tensor, doubt_logits: Tensor, nodes: N
     radius = (log_radius.exp() - ERROR_FLOOR).clamp(min=ERROR_FLOOR / 2)
     diagonal = (nodes.high - nodes.low)[:, :2].norm(dim=1)
     doubts = doubt_logits.softmax(1)[:, 1:]
-    return Location(answer.position, radius.minimum(diagonal), answer.heatmap, doubts)
+    height = answer.peak[:, 2]
+    return Location(answer.position, radius.minimum(diagonal), answer.heatmap, doubts, height)

@@ -7,7 +7,7 @@ from soundfence.inference.model_files import load_model
 from soundfence.networks.correlation import block_spectra, cross_correlations, two_step
 from soundfence.networks.e2esl import E2ESL, E2ESLOptions
 from soundfence.networks.locating import Nodes
-from soundfence.networks.pair_map.answer import median_and_radius
+from soundfence.networks.pair_map.answer import geometric_median, radius_round
 from soundfence.networks.pair_map.consensus import find_consensus
 from soundfence.networks.pair_map.distances import Distances
 from soundfence.networks.pair_map.likelihood import ranges
@@ -134,5 +134,7 @@ def test_the_distance_to_an_uncertain_node_matches_sampling():
 
 def test_the_answer_is_the_heavier_of_two_peaks_not_their_mean():
     points, chances = torch.tensor([[[0, 0], [4, 3.0]]]), torch.tensor([[0.7, 0.3]])
-    position, radius = median_and_radius(points, chances, torch.full((1, 2), 0.01))
+    blurs = torch.full((1, 2), 0.01)
+    position = geometric_median(points, chances, blurs)
+    radius = radius_round(position, points, chances, blurs)
     assert position.norm() < 0.01 and radius == pytest.approx(5, abs=0.01)
