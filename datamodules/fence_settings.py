@@ -10,7 +10,7 @@ from ..acoustics import Layout, Zone
 from ..acoustics.layout import MAX_ROOM_SIDE, parse_zones
 from ..acoustics.zones import MAX_FENCE_MICS, MAX_ZONES, check_fence_array
 from ..support.errors import require, unknown
-from .settings import DataConfig, Group, Sources
+from .settings import DataConfig, Group, Idle, Sources
 from .spans import Span, draw, ends, span
 
 ARRAYS = ("centred-ring", "ring", "line", "irregular")
@@ -138,8 +138,9 @@ class Talkers(Sources):
         speaks = ends(self.talkers)[1] + ends(self.outside_talkers)[1]
         require(speaks, "data.talkers and data.outside_talkers cannot both be 0.")
 
-    def idle_keys(self) -> dict[str, str]:
-        idle = {} if ends(self.outside_talkers)[1] else {"outside_db": "data.outside_talkers is 0"}
+    def idle_keys(self) -> dict[str, Idle]:
+        why = Idle("data.outside_talkers is 0", ("data.outside_talkers",))
+        idle = {} if ends(self.outside_talkers)[1] else {"outside_db": why}
         return super().idle_keys() | idle
 
 
@@ -193,10 +194,12 @@ class CompactArrayData(Talkers, Placement, Zones, DrawnArray, FenceData):
         mics = self.draw_array(np.random.default_rng(0), int(most))
         return Layout(mics, zones=self.fixed_zones).to_dict()
 
-    def idle_keys(self) -> dict[str, str]:
+    def idle_keys(self) -> dict[str, Idle]:
         idle = super().idle_keys()
         if self.given:
-            idle |= dict.fromkeys((*DrawnArray.key_names(), "zones"), "data.layout decides it")
-        if self.fixed_zones:
-            idle["zone_width"] = "set data.zones to a number, for random zones"
+            why = Idle("data.layout decides it", ("data.layout",))
+            idle |= dict.fromkeys((*DrawnArray.key_names(), *Zones.key_names()), why)
+        elif self.fixed_zones:
+            why = Idle("set data.zones to a number, for random zones", ("data.zones",))
+            idle["zone_width"] = why
         return idle

@@ -7,10 +7,14 @@ import numpy as np
 
 from ..acoustics.layout import MAX_MICS, MAX_ROOM_SIDE, MIN_NODES
 from ..support.errors import require
-from .settings import DEFAULT_SAMPLER, DataConfig, Group, Rooms, Sources
+from .settings import DEFAULT_SAMPLER, DataConfig, Group, Idle, Rooms, Sources
 from .spans import Span, ends, span
 
 WIDEST_MARGIN = 0.45  # of a room's shorter side
+READ_WITH_MANIFEST = (
+    "manifest", "scenes", "nodes", "train_nodes", "cells",
+    "train_scenes", "batch_size", "eval_batch_size", "workers",
+)  # fmt: skip
 
 
 @dataclass
@@ -39,11 +43,14 @@ class LocalizeData(DataConfig):
     def speech_name(self) -> str:
         return "recorded" if self.manifest else super().speech_name
 
-    def keys_without_effect(self) -> dict[str, str]:
-        idle = super().keys_without_effect()
-        if self.manifest and self.variants:
-            idle["variants"] = "a manifest's recordings are not simulated"
-        return idle
+    def keys_without_effect(self) -> dict[str, Idle]:
+        if not self.manifest:
+            return super().keys_without_effect()
+        unread = [f"data.{key}" for key in self.key_names() if key not in READ_WITH_MANIFEST]
+        why = Idle(
+            "the rows of data.manifest take the place of simulated scenes", ("data.manifest",)
+        )
+        return dict.fromkeys([*unread, "simulator"], why)
 
     def network_sizes(self) -> dict[str, int | None]:
         return {"cells": self.cells}
@@ -65,9 +72,10 @@ class ListedRooms(Rooms):
         listed = [np.array(room, float) for room in (*self.train_rooms, *self.test_rooms)]
         return listed + ([] if self.train_rooms and self.test_rooms else super().extreme_rooms())
 
-    def idle_keys(self) -> dict[str, str]:
+    def idle_keys(self) -> dict[str, Idle]:
         unused = ("room_side", "room_height") if self.train_rooms and self.test_rooms else ()
-        why = "set data.train_rooms=[] and data.test_rooms=[]"
+        switches = ("data.train_rooms", "data.test_rooms")
+        why = Idle("set data.train_rooms=[] and data.test_rooms=[]", switches)
         return super().idle_keys() | dict.fromkeys(unused, why)
 
 
@@ -97,9 +105,10 @@ class Placement(Anywhere):
         super().__post_init__()
         self.check("node_height", "talker_height", within=(0, MAX_ROOM_SIDE))
 
-    def idle_keys(self) -> dict[str, str]:
+    def idle_keys(self) -> dict[str, Idle]:
         unused = Anywhere.key_names() if self.in_cells else []
-        return super().idle_keys() | dict.fromkeys(unused, "set data.in_cells=false")
+        why = Idle("set data.in_cells=false", ("data.in_cells",))
+        return super().idle_keys() | dict.fromkeys(unused, why)
 
 
 @dataclass

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from ..acoustics import SAMPLE_RATE
 from ..simulators import ImageMethod, Scene, SceneBatch, SimulatorConfig, render
-from ..support.errors import require, unknown
+from ..support.errors import InputError, require, unknown
+from ..support.plugins import HOW_TO_SUPPLY
 from .corpus import SPLITS, open_corpus
 from .sampler import Sampler
 from .settings import DataConfig
@@ -45,7 +46,7 @@ class Scenes(torch.utils.data.Dataset):
     @classmethod
     def find_sampler(cls, name: object) -> type[Sampler]:
         if str(name) not in cls.samplers:
-            raise unknown("data.scenes", name, cls.samplers)
+            raise InputError(f"{unknown('data.scenes', name, cls.samplers)} {HOW_TO_SUPPLY}")
         return cls.samplers[str(name)]
 
     def __getitem__(self, index: int) -> Scene:

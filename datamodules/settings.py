@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,13 @@ BAND_BOTTOM_HZ, BAND_TOPS_HZ = (20, 300), (3400, 3800, 3800, 5200, 7000)
 CLIP_OVER_RMS = (2, 6)
 
 
+class Idle(NamedTuple):
+    """Why a key has no effect."""
+
+    reason: str
+    switches: tuple[str, ...]  # the keys that decide it
+
+
 @dataclass
 class Group:
     """Keys that belong together. A sampler's settings inherit from the groups that it reads."""
@@ -33,7 +40,12 @@ class Group:
     def key_names(cls) -> list[str]:
         return [item.name for item in dataclasses.fields(cls)]
 
-    def idle_keys(self) -> dict[str, str]:
+    def is_default(self, key: str) -> bool:
+        item = self.__dataclass_fields__[key]
+        made = item.default_factory
+        return getattr(self, key) == (made() if callable(made) else item.default)
+
+    def idle_keys(self) -> dict[str, Idle]:
         """The keys that other settings switch off, and why."""
         return {}
 
@@ -169,8 +181,9 @@ class Sources(Group):
         self.check("point_noise", within=(0, 1))
         self.check("point_snr_db", within=(-40, 200))
 
-    def idle_keys(self) -> dict[str, str]:
-        idle = {} if self.point_noise else {"point_snr_db": "data.point_noise is 0"}
+    def idle_keys(self) -> dict[str, Idle]:
+        why = Idle("data.point_noise is 0", ("data.point_noise",))
+        idle = {} if self.point_noise else {"point_snr_db": why}
         return super().idle_keys() | idle
 
     def draw_radiation(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -214,13 +227,26 @@ class DataConfig(Hardware, Rooms, Clips, Loader):
                 f"data.variants.{name}.{key} cannot differ between variants; set data.{key}."
             )
 
-    def keys_without_effect(self) -> dict[str, str]:
-        """The keys that are idle in all variants, each variant's own idle keys, and why."""
-        each = [variant.idle_keys() for variant in self.shares_and_variants()[1]]
-        idle = {key: why for key, why in each[0].items() if all(key in one for one in each)}
-        for name, own in zip(self.variants, each, strict=False):
-            idle |= {f"variants.{name}.{key}": why for key, why in own.items()}
-        return idle
+    def keys_without_effect(self) -> dict[str, Idle]:
+        """By their full names: the keys that no variant reads, and each variant's own idle keys."""
+        variants = self.shares_and_variants()[1]
+        if not self.variants:
+            return {f"data.{key}": why for key, why in self.idle_keys().items()}
+        idle: dict[str, Idle] = {}
+        unread = []  # by each variant
+        for (name, changes), variant in zip(self.variants.items(), variants, strict=True):
+            own = variant.idle_keys()
+            # Variants share keys through YAML's anchors, so some hold defaults that they ignore.
+            changed = [key for key in own if key in changes and not variant.is_default(key)]
+            idle |= {f"data.variants.{name}.{key}": own[key] for key in changed}
+            unread.append(dict.fromkeys(changes, Idle("the variants set their own", ())) | own)
+        for key, why in unread[0].items():
+            if all(key in one for one in unread):
+                switches = tuple(switch for one in unread for switch in one[key].switches)
+                idle[f"data.{key}"] = why._replace(switches=switches)
+        return {
+            key: Idle(why.reason, (*why.switches, "data.variants")) for key, why in idle.items()
+        }
 
     def network_sizes(self) -> dict[str, int | None]:
         """The model options that follow from the data. None: it varies between scenes."""

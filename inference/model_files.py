@@ -13,6 +13,7 @@ from safetensors.torch import save
 from ..networks import NETWORKS, Network
 from ..support.errors import InputError, check_version, require, unknown
 from ..support.files import replacing
+from ..support.plugins import HOW_TO_SUPPLY, load_plugins
 
 FORMAT_VERSION = 1
 FILE_NAME = "model.safetensors"
@@ -37,8 +38,10 @@ class Model:
             "training": self.training,
             "layout": self.layout,
         }
+        # Copies, because safetensors refuses weights that layers share.
         weights = {
-            key: value.cpu().contiguous() for key, value in self.network.state_dict().items()
+            key: value.cpu().contiguous().clone()
+            for key, value in self.network.state_dict().items()
         }
         with replacing(path) as partial:
             partial.write_bytes(save(weights, {"soundfence": json.dumps(about)}))
@@ -50,6 +53,7 @@ class Model:
 
 def load_model(model: str | Path, task: str, changes: Mapping[str, Any] | None = None) -> Model:
     """`model` is "default", the name of a network with no weights, a run folder or a model file."""
+    load_plugins()
     if model in NETWORKS and not NETWORKS[str(model)].learns():
         kind = NETWORKS[str(model)]
         loaded = Model(str(model), kind(kind.Options(**changes or {})))
@@ -114,8 +118,8 @@ def _read(path: Path, changes: Mapping[str, Any]) -> Model:
 def _build(path: Path, name: str, options: dict[str, Any], changes: Mapping[str, Any]) -> Network:
     require(
         name in NETWORKS,
-        f"{path} needs the network '{name}', which is not among {', '.join(NETWORKS)}; "
-        f"{OTHER_VERSION}.",
+        f"{path} needs the network '{name}', which is not among {', '.join(NETWORKS)}. "
+        f"{HOW_TO_SUPPLY} Otherwise {OTHER_VERSION}.",
     )
     kind = NETWORKS[name]
     known = [option.name for option in dataclasses.fields(kind.Options)]

@@ -1,15 +1,33 @@
-"""Plain torch modules. A new network takes one file and one line in NETWORKS."""
+"""Plain torch modules, and all the names that it takes to write another."""
 
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from ..acoustics.arrays import FenceExample, FenceInput
+from ..acoustics.stft import istft, stft
+from ..support.errors import require
+from ..support.plugins import register
 from .beam_fence import BeamFence
 from .conv_tasnet import ConvTasNet
+from .correlation import at_lags
 from .ddess import DDESS
 from .e2esl import E2ESL
-from .fencing import FenceNetwork
+from .fencing import FenceNetwork, Separation, error_db, masked
 from .fixed_fences import Mixture, OracleBinary, OracleWiener, Superdirective
-from .locating import LocalizerNetwork
+from .locating import (
+    LocalizationExample,
+    LocalizerNetwork,
+    Location,
+    Nodes,
+    from_position,
+    from_scores,
+    heatmap_loss,
+    travel_times,
+)
 from .network import Network
 from .pair_map import PairMap
 from .srp_phat import LoudestNode, RoomCentre, SrpPhat
+from .streaming import Streamer
 
 NETWORKS: dict[str, type[Network]] = {
     "pair-map": PairMap,
@@ -25,5 +43,57 @@ NETWORKS: dict[str, type[Network]] = {
     "oracle-binary": OracleBinary,
     "oracle-wiener": OracleWiener,
 }
+# Of each network that `register_network` has added. The others' are in configs/recipes.yaml.
+RECIPES: dict[str, Mapping[str, Any]] = {}
+RECIPE_SECTIONS = ("data", "simulator", "optim", "trainer")
+Kind = TypeVar("Kind", bound=type[Network])
 
-__all__ = ["NETWORKS", "FenceNetwork", "LocalizerNetwork", "Network"]
+
+def register_network(name: str, recipe: Mapping[str, Any] | None = None) -> Callable[[Kind], Kind]:
+    """A class decorator. `model.name=NAME` then chooses the network.
+
+    It trains by its `recipe`, such as {"optim": {"lr": 0.01}}, unless a config says otherwise.
+    """
+    require(isinstance(name, str), 'Give the network a name: @register_network("my-network").')
+    for section, keys in (recipe or {}).items():
+        require(
+            section in RECIPE_SECTIONS and isinstance(keys, dict),
+            f"A recipe holds a dict for any of {', '.join(RECIPE_SECTIONS)}, not '{section}'.",
+        )
+
+    def decorate(kind: Kind) -> Kind:
+        require(
+            isinstance(kind, type) and issubclass(kind, LocalizerNetwork | FenceNetwork),
+            f"'{name}' must be a subclass of LocalizerNetwork or FenceNetwork.",
+        )
+        kind.check_definition()
+        register(NETWORKS, "network", name, kind)
+        RECIPES[name] = recipe or {}
+        return kind
+
+    return decorate
+
+
+__all__ = [
+    "NETWORKS",
+    "FenceExample",
+    "FenceInput",
+    "FenceNetwork",
+    "LocalizationExample",
+    "LocalizerNetwork",
+    "Location",
+    "Network",
+    "Nodes",
+    "Separation",
+    "Streamer",
+    "at_lags",
+    "error_db",
+    "from_position",
+    "from_scores",
+    "heatmap_loss",
+    "istft",
+    "masked",
+    "register_network",
+    "stft",
+    "travel_times",
+]

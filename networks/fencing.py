@@ -9,6 +9,7 @@ from torch import Tensor
 from ..acoustics.arrays import Array as Array
 from ..acoustics.arrays import FenceExample, FenceInput
 from ..acoustics.stft import istft, stft
+from ..support.errors import require
 from .network import Network
 from .streaming import Streamer
 
@@ -27,6 +28,16 @@ class FenceNetwork(Network):
 
     def forward(self, batch: FenceInput) -> Separation:
         raise NotImplementedError
+
+    def __call__(self, batch: FenceInput) -> Separation:
+        found = super().__call__(batch)
+        require(
+            isinstance(found, Separation),
+            f"{type(self).__name__}.forward must return a Separation, as masked does.",
+        )
+        (scenes, _, samples), zones = batch.mixture.shape, batch.array.zones.shape[1]
+        self.check_output("signals", found.signals, batch=scenes, zone=zones, sample=samples)
+        return found
 
     def streamer(self, array: Array) -> Streamer | None:
         """This fence for a batch of one array, in the form that works live. None if it cannot."""

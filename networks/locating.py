@@ -9,7 +9,12 @@ from torch import Tensor
 from ..acoustics.nodes import DOUBTS as DOUBTS
 from ..acoustics.nodes import LocalizationExample as LocalizationExample
 from ..acoustics.nodes import Nodes
-from .network import Network
+from ..support.errors import require
+from .network import Network, full_precision
+
+MARK_CELLS = 40  # along each side of a heat map that only marks a position
+MEDIAN_STEPS = 10
+RADIUS_CHANCE = 0.9
 
 
 class Location(NamedTuple):
@@ -26,6 +31,74 @@ class LocalizerNetwork(Network):
 
     def forward(self, audio: Tensor, nodes: Nodes) -> Location:
         raise NotImplementedError
+
+    def __call__(self, audio: Tensor, nodes: Nodes) -> Location:
+        found, batch = super().__call__(audio, nodes), len(audio)
+        require(
+            isinstance(found, Location),
+            f"{type(self).__name__}.forward must return a Location, as from_scores and "
+            "from_position do.",
+        )
+        self.check_output("position", found.position, batch=batch, xy=2)
+        self.check_output("radius", found.radius, batch=batch)
+        self.check_output("heatmap", found.heatmap, batch=batch, x=None, y=None)
+        return found
+
+
+def travel_times(nodes: Nodes, cells: int) -> Tensor:
+    """[batch, node, x, y]: the samples that sound takes to each node from each cell's centre.
+
+    The search box has `cells` along x and y, and the talker is taken to be halfway up it.
+    """
+    points, _ = box_points(nodes.low, nodes.high, (cells, cells, 1))
+    with full_precision(points):
+        samples = mean_distances(nodes, points) * nodes.samples_per_metre[:, None, None]
+    return samples.unflatten(2, (cells, cells))
+
+
+def from_scores(scores: Tensor, nodes: Nodes) -> Location:
+    """The answer for scores [batch, x, y]: the logits of the talker's cell in the search box."""
+    require(
+        scores.ndim == 3 and len(scores) == len(nodes.low),
+        f"from_scores takes scores [batch={len(nodes.low)}, x, y], not {list(scores.shape)}.",
+    )
+    centres, step = box_points(nodes.low[:, :2], nodes.high[:, :2], scores.shape[1:])
+    chances = scores.float().flatten(1).softmax(1)  # [batch, cell]
+    spread = step.square().sum(1, keepdim=True) / 12  # m², of a talker about a cell's centre
+
+    # Weiszfeld's steps from the mean to the median, which has the least expected error.
+    weights = chances
+    for _ in range(MEDIAN_STEPS):
+        position = (weights[..., None] * centres).sum(1) / weights.sum(1, keepdim=True)
+        metres = ((centres - position[:, None]).square().sum(-1) + spread).sqrt()
+        weights = chances / metres
+
+    metres, nearest_first = metres.sort(1)
+    cells_within = (pick(chances, nearest_first).cumsum(1) < RADIUS_CHANCE).sum(1)
+    radius = pick(metres, cells_within) + spread[:, 0].sqrt()
+    return Location(position, radius, chances.view(scores.shape))
+
+
+def from_position(position: Tensor, nodes: Nodes) -> Location:
+    """The answer for a bare position [batch, 2]. Its heat map marks it, and it has no radius."""
+    require(
+        position.shape == (len(nodes.low), 2),
+        f"from_position takes [batch={len(nodes.low)}, xy=2], not {list(position.shape)}.",
+    )
+    cells = (MARK_CELLS, MARK_CELLS)
+    points, step = box_points(nodes.low[:, :2], nodes.high[:, :2], cells)
+    nearness = -((points - position[:, None]) / step[:, None]).square().sum(-1)
+    return without_radius(position, nearness.softmax(1).unflatten(1, cells))
+
+
+def heatmap_loss(found: Location, batch: LocalizationExample) -> Tensor:
+    """The cross-entropy of the cell that the talker is in. It also trains the radius."""
+    low, high = batch.nodes.low[:, :2], batch.nodes.high[:, :2]
+    cells = low.new_tensor(found.heatmap.shape[1:])
+    place = (batch.talker[:, :2] - low) / (high - low) * cells
+    x, y = place.clamp(min=0).minimum(cells - 1).long().unbind(1)
+    chance = pick(pick(found.heatmap, x), y)
+    return -(chance + torch.finfo(chance.dtype).tiny).log().mean()
 
 
 def without_radius(position: Tensor, heatmap: Tensor) -> Location:

@@ -1,10 +1,12 @@
 """What every network has in common."""
 
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, fields
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+
+from ..support.errors import InputError, require
 
 
 @dataclass
@@ -31,6 +33,32 @@ class Network(nn.Module):
     @classmethod
     def learns(cls) -> bool:
         return cls.loss is not Network.loss
+
+    @classmethod
+    def check_definition(cls) -> None:
+        name = cls.__name__
+        is_dataclass = "__dataclass_fields__" in vars(cls.Options)
+        require(is_dataclass, f"{name}.Options must be a @dataclass.")
+        for option in fields(cls.Options):
+            has_default = option.default is not MISSING or option.default_factory is not MISSING
+            require(has_default, f"{name}.Options.{option.name} needs a default.")
+        # It would be taken to need no training, and be scored with random weights.
+        require(
+            cls.learns() or not any(w.requires_grad for w in cls(cls.Options()).parameters()),
+            f"{name} has weights to train, but no method 'loss'. "
+            "If they are trained already, freeze them with requires_grad_(False).",
+        )
+
+    def check_output(self, name: str, output: object, **axes: int | None) -> None:
+        """Refuses a tensor that lacks these axes. One of size None may have any size above 1."""
+        shape = list(output.shape) if isinstance(output, Tensor) else []
+        if len(shape) != len(axes) or not all(
+            size == wanted if wanted else size > 1
+            for size, wanted in zip(shape, axes.values(), strict=True)
+        ):
+            wanted = ", ".join(f"{axis}={size}" if size else axis for axis, size in axes.items())
+            found = shape if isinstance(output, Tensor) else f"a {type(output).__name__}"
+            raise InputError(f"{type(self).__name__}'s {name} must be [{wanted}], not {found}.")
 
 
 def full_precision(like: Tensor) -> torch.autocast:

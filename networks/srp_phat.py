@@ -14,6 +14,7 @@ from .locating import (
     Location,
     Nodes,
     box_points,
+    from_position,
     mean_distances,
     pick,
     without_radius,
@@ -112,21 +113,15 @@ class SrpPhat(LocalizerNetwork):
         return power
 
 
-def _marked(position: Tensor, nodes: Nodes) -> Location:
-    points, step = box_points(nodes.low[:, :2], nodes.high[:, :2], (40, 40))
-    nearness = -((points - position[:, None]) / step[:, None]).square().sum(-1)
-    return without_radius(position, nearness.softmax(1).unflatten(1, (40, 40)))
-
-
 class LoudestNode(LocalizerNetwork):
     told = "node positions"
 
     def forward(self, audio: Tensor, nodes: Nodes) -> Location:
-        return _marked(pick(nodes.mics, audio.var(-1).argmax(1))[:, :2], nodes)
+        return from_position(pick(nodes.mics, audio.var(-1).argmax(1))[:, :2], nodes)
 
 
 class RoomCentre(LocalizerNetwork):
     told = "room size"
 
     def forward(self, audio: Tensor, nodes: Nodes) -> Location:
-        return _marked((nodes.low + nodes.high)[:, :2] / 2, nodes)
+        return from_position((nodes.low + nodes.high)[:, :2] / 2, nodes)

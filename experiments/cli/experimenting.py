@@ -1,6 +1,7 @@
 """The commands that simulate, train and score."""
 
 import os
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from typer import Argument, Option
 
 from ...support.errors import require
 from ...support.files import to_json
+from ...support.plugins import plugin_files
 from ..printing import print_results, print_table
 from .options import MODELS, ConfigName, Json, ModelArgument, Out, Overrides
 
@@ -129,7 +131,9 @@ def sweep(
     folder, spec, trials = run_sweep(sweep, overrides or [], count, out, workers)
     print_table(trials, ["rank", "trial", "state", "step", spec.metric, *spec.parameters])
     require((folder / "best.yaml").exists(), f"No trial finished; their logs are in {folder}.")
-    print(f"Train the best with: soundfence train {folder / 'best.yaml'}")
+    plugins = [word for file in plugin_files() for word in ("--plugin", str(file))]
+    command = ["soundfence", *plugins, "train", str(folder / "best.yaml")]
+    print(f"Train the best with: {shlex.join(command)}")
 
 
 def trial(folder: Path, config: str, overrides: Overrides = None, hyperband: bool = False) -> None:

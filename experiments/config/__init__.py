@@ -1,16 +1,15 @@
 """Reading a config from its files and overrides, and the parts that it names."""
 
 from .experiment import Config
-from .loading import (
+from .layers import (
     CONFIGS,
     PATH_KEYS,
     as_overrides,
-    load_config,
-    model_options,
     parse_overrides,
     shipped_configs,
     stated_values,
 )
+from .loading import load_config, model_options
 
 __all__ = [
     "CONFIGS",

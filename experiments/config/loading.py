@@ -2,31 +2,29 @@
 
 import dataclasses
 import inspect
-import json
 import math
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 from lightning import Trainer
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from ...datamodules.settings import DEFAULT_SAMPLER, DataConfig
+from ...datamodules.settings import DEFAULT_SAMPLER, DataConfig, Idle
 from ...lightning_modules.optimizers import OptimConfig
 from ...lightning_modules.tracking import WandbConfig
-from ...networks import NETWORKS
+from ...networks import NETWORKS, RECIPES
 from ...simulators import SimulatorConfig
 from ...support.errors import InputError, require, unknown
-from ...support.files import beside, parse_yaml, read_yaml
+from ...support.files import read_yaml
+from ...support.plugins import HOW_TO_SUPPLY, load_plugins
 from .experiment import Config
+from .layers import CONFIGS, SECTIONS, Layer, keys_under, masked, merged, plain, read_layers, select
 from .tasks import TASKS, Task
 
-CONFIGS = Path(__file__).parents[1] / "configs"
-PATH_KEYS = ("speech", "noise", "layout", "manifest")
-WHOLE_KEYS = ("zones", "variants")  # a later layer replaces these; it does not add to them
 # The product sets these itself, or they would break its promises about scenes and checkpoints.
 FIXED_TRAINER_KEYS = {
     "callbacks", "logger", "plugins", "use_distributed_sampler", "enable_checkpointing",
@@ -34,84 +32,6 @@ FIXED_TRAINER_KEYS = {
     "overfit_batches", "check_val_every_n_epoch", "fast_dev_run",
 }  # fmt: skip
 MAX_SIZE_OPTION = 8192
-
-
-def shipped_configs() -> list[str]:
-    return sorted(f"{task}/{path.stem}" for task in TASKS for path in (CONFIGS / task).iterdir())
-
-
-def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
-    tree: dict[str, Any] = {}
-    for override in overrides:
-        key, equals, text = override.partition("=")
-        require(equals and key, f"'{override}' is not of the form key=value.")
-        *parents, last = key.split(".")
-        value: Any = text
-        if text in ("None", "null"):  # W&B's agents write null as None
-            value = None
-        elif last not in (*PATH_KEYS, "init", "project", "entity", "group"):
-            value = parse_yaml(text, f"The value of {key}")
-        branch = tree
-        for parent in parents:
-            branch = branch.setdefault(parent, {})
-            require(isinstance(branch, dict), f"'{key}' conflicts with an earlier key=value.")
-        branch[last] = value
-    return tree
-
-
-def as_overrides(values: Mapping[str, Any]) -> list[str]:
-    return [f"{key}={v if isinstance(v, str) else json.dumps(v)}" for key, v in values.items()]
-
-
-def _merge(
-    base: Mapping[str, Any], layer: Mapping[str, Any], whole: Sequence[str] = WHOLE_KEYS
-) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in layer.items():
-        old = merged.get(key)
-        if isinstance(value, dict) and isinstance(old, dict) and key not in whole:
-            # Another network has other options.
-            renamed = key == "model" and value.get("name", old.get("name")) != old.get("name")
-            value = value if renamed and "name" in old else _merge(old, value, whole)
-        merged[key] = value
-    return merged
-
-
-def _anchor_paths(tree: dict[str, Any], file: Path) -> dict[str, Any]:
-    data = tree.get("data")
-    for key in PATH_KEYS if isinstance(data, dict) else ():
-        if tree["data"].get(key):
-            tree["data"][key] = str(beside(file, tree["data"][key]).resolve())
-    if tree.get("init") not in (None, "default"):
-        tree["init"] = str(beside(file, tree["init"]).resolve())
-    return tree
-
-
-def _read_layers(name: str, origin: Path, depth: int = 0) -> dict[str, Any]:
-    require(depth < 10, f"The 'extends' of {origin} go round in a circle.")
-    shipped = name.removesuffix(".yaml") in shipped_configs() and not beside(origin, name).is_file()
-    path = CONFIGS / f"{name.removesuffix('.yaml')}.yaml" if shipped else beside(origin, name)
-    if not path.is_file() and path.suffix.lower() not in (".yaml", ".yml"):
-        raise unknown("config", name, shipped_configs())
-    tree = _anchor_paths(read_yaml(path), path)
-    parent = tree.pop("extends", None)
-    return _merge(_read_layers(str(parent), path, depth + 1), tree) if parent else tree
-
-
-def _each_text(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _each_text(item, change) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_each_text(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
-
-
-def _masked(text: str) -> str:
-    """OmegaConf would fill in ${oc.env:SECRET}, and take ??? for a missing value.
-
-    Its own escapes differ between versions, so it never sees those signs; `unquote` restores them.
-    """
-    return re.sub(r"[%$?]", lambda sign: quote(sign[0]), text)
 
 
 def _check_numbers(value: Any, key: str) -> None:
@@ -138,100 +58,137 @@ def typed(schema: type, values: Any, prefix: str = "") -> Any:
     """An instance of the dataclass, with every key, type and value checked."""
     _check_keys(values, [item.name for item in dataclasses.fields(schema)], prefix)
     try:
-        merged = OmegaConf.merge(OmegaConf.structured(schema), _each_text(values, _masked))
+        checked = OmegaConf.unsafe_merge(OmegaConf.structured(schema), masked(values))
     except OmegaConfBaseException as error:
         key = getattr(error, "full_key", None) or ""
         raise InputError(f"{prefix}{key}: {unquote(str(error).splitlines()[0])}.") from None
     except TypeError:
         raise InputError(f"A value under '{prefix[:-1]}' is of the wrong kind.") from None
-    return schema(**_each_text(OmegaConf.to_container(merged), unquote))
+    return schema(**plain(checked))
 
 
 def model_options(name: str, values: Mapping[str, Any]) -> dict[str, Any]:
     options = dataclasses.asdict(typed(NETWORKS[name].Options, dict(values), "model."))
+    is_users = name in RECIPES  # its whole numbers need not be sizes
     for key, value in options.items():
-        sane = type(value) is not int or 1 <= value <= MAX_SIZE_OPTION
+        sane = is_users or type(value) is not int or 1 <= value <= MAX_SIZE_OPTION
         require(sane, f"model.{key} is {value}; it must be from 1 to {MAX_SIZE_OPTION}.")
     return options
 
 
-def stated_values(name: str | Path, overrides: Sequence[str]) -> dict[str, Any]:
-    """What the files and the overrides say, without any defaults."""
-    here = Path.cwd() / "command line"
-    given = _anchor_paths(parse_overrides(overrides), here)
-    # data.zones={...} replaces the zones, and data.zones.left.azimuth=... changes one.
-    whole = [
-        key for key in WHOLE_KEYS if any(item.startswith(f"data.{key}=") for item in overrides)
-    ]
-    tree = _merge(_read_layers(str(name), here), given, whole)
-    variants = tree["data"].get("variants") if isinstance(tree.get("data"), dict) else None
-    if isinstance(variants, dict) and isinstance(given.get("data"), dict):
-        # What the command line says holds in every variant.
-        shared = given["data"].keys() - {"variants"}
-        tree["data"]["variants"] = {
-            name: {k: v for k, v in one.items() if k not in shared}
-            if isinstance(one, dict)
-            else one
-            for name, one in variants.items()
-        }
-    return tree
+def _network_name(config: Config) -> str:
+    names = [name for name, kind in NETWORKS.items() if kind.task == config.task]
+    name = config.model.get("name", config.parts.default_model)
+    if name not in names:
+        error = unknown(f"model.name for the task {config.task}:", name, names)
+        raise error if str(name) in NETWORKS else InputError(f"{error} {HOW_TO_SUPPLY}")
+    return name
 
 
-def _data_settings(task: Task, values: Any, overrides: Sequence[str]) -> DataConfig:
-    """Those of the sampler that `data.scenes` names. Only a file may hold keys that are idle."""
-    require(isinstance(values, dict), f"'data' must hold keys, not {values!r}.")
+@cache
+def _shipped_recipes() -> dict[str, Any]:
+    return read_yaml(CONFIGS / "recipes.yaml")
+
+
+def _over_recipe(network: str, stated: dict[str, Any]) -> dict[str, Any]:
+    recipes = _shipped_recipes()
+    tree = OmegaConf.create(recipes["all"])
+    for values in (RECIPES.get(network) or recipes.get(network, {}), stated):
+        if keys_under(values, "trainer").keys() & {"max_time", "max_epochs"}:
+            tree.trainer.max_steps = -1
+        OmegaConf.unsafe_merge(tree, masked(values))  # in place, which spares a copy
+    return plain(tree)
+
+
+def _data_settings(task: Task, values: dict[str, Any]) -> tuple[DataConfig, dict[str, Idle]]:
+    """Those of the sampler that `data.scenes` names, and the keys that have no effect on them."""
     name = values.get("scenes", DEFAULT_SAMPLER)
     usual, own = (
         task.DataModule.Scenes.find_sampler(one).Settings for one in (DEFAULT_SAMPLER, name)
     )
-    unread = set(usual.key_names()) - set(own.key_names())
-    data = typed(own, {key: value for key, value in values.items() if key not in unread}, "data.")
-    idle = data.keys_without_effect() | dict.fromkeys(unread, f"the scenes '{name}' do not read it")
-    for key, reason in idle.items():
-        asked = any(item.startswith((f"data.{key}=", f"data.{key}.")) for item in overrides)
-        require(not asked, f"data.{key} would have no effect: {reason}.")
-    return data
-
-
-def load_config(name: str | Path, overrides: Sequence[str] = ()) -> Config:
-    tree = stated_values(name, overrides)
-    _check_numbers(tree, "")
-    config = typed(Config, tree)
-    if config.task not in TASKS:
-        raise unknown("task", config.task, TASKS)
-    require(config.seed >= 0, "seed cannot be negative.")
-    require(isinstance(config.model, dict), "Choose a network with model.name=NAME.")
-    names = [name for name, kind in NETWORKS.items() if kind.task == config.task]
-    network = config.model.get("name", config.parts.default_model)
-    if network not in names:
-        raise unknown(f"model.name for the task {config.task}:", network, names)
-
-    recipes = read_yaml(CONFIGS / "recipes.yaml")
-    recipe = _merge(recipes["all"], recipes.get(network, {}))
-    if isinstance(config.trainer, dict) and config.trainer.keys() & {"max_time", "max_epochs"}:
-        recipe["trainer"]["max_steps"] = -1
-    tree = _merge(recipe, tree)
-    config.data = _data_settings(config.parts, tree.get("data") or {}, overrides)
-    schemas = {
-        "simulator": SimulatorConfig,
-        "optim": OptimConfig,
-        "wandb": WandbConfig,
+    variants = keys_under(values, "variants")
+    groups = {"data": values} | {
+        f"data.variants.{one}": keys_under(variants, one) for one in variants
     }
-    for section, schema in schemas.items():
-        setattr(config, section, typed(schema, tree.get(section) or {}, f"{section}."))
-    config.trainer = tree["trainer"]
-    allowed = [
-        key for key in inspect.signature(Trainer).parameters if key not in FIXED_TRAINER_KEYS
-    ]
-    for key in FIXED_TRAINER_KEYS & set(config.trainer if isinstance(config.trainer, dict) else ()):
-        raise InputError(f"trainer.{key} cannot be set: soundfence manages it.")
-    _check_keys(config.trainer, allowed, "trainer.")
+    unread = {}
+    for prefix, keys in groups.items():
+        for key in keys.keys() & set(usual.key_names()) - set(own.key_names()):
+            del keys[key]
+            unread[f"{prefix}.{key}"] = Idle(
+                f"the scenes '{name}' do not read it", ("data.scenes",)
+            )
+    data = typed(own, values, "data.")
+    return data, unread | data.keys_without_effect()
 
-    options = config.options
+
+def _model_settings(network: str, config: Config) -> tuple[dict[str, Any], dict[str, Idle]]:
+    """With the options that follow from the data, and those of them that were stated otherwise."""
+    options, overruled = config.options, {}
     fields = {item.name for item in dataclasses.fields(NETWORKS[network].Options)}
     for key, size in config.data.network_sizes().items():
         if key in fields:
             require(size, f"{network} needs the same {key} in every scene.")
+            if options.get(key, size) != size:
+                overruled[f"model.{key}"] = Idle(f"the data makes it {size}", ("data",))
             options[key] = size
-    config.model = {"name": network, **model_options(network, options)}
+    return {"name": network, **model_options(network, options)}, overruled
+
+
+def _check_trainer(settings: dict[str, Any]) -> None:
+    for key in FIXED_TRAINER_KEYS & settings.keys():
+        raise InputError(f"trainer.{key} cannot be set: soundfence manages it.")
+    known = inspect.signature(Trainer).parameters
+    _check_keys(settings, [key for key in known if key not in FIXED_TRAINER_KEYS], "trainer.")
+
+
+def _refuse_idle(layers: Sequence[Layer], idle: Mapping[str, Idle]) -> None:
+    """A file's key may be idle only if a later layer made it so. A stored config lists them all."""
+    for key, why in idle.items():
+        stating = [place for place, layer in enumerate(layers) if _states(layer, key)]
+        if not stating or select(layers[stating[-1]].values, key) in (None, {}):
+            continue
+        layer = layers[stating[-1]]
+        inherited = layer.file and any(
+            _is_changed_after(stating[-1], layers, switch) for switch in why.switches
+        )
+        where = f" in {layer.file}" if layer.file else ""
+        require(inherited or layer.is_stored, f"{key}{where} would have no effect: {why.reason}.")
+
+
+def _states(layer: Layer, key: str) -> bool:
+    parent, _, last = key.rpartition(".")
+    keys = select(layer.values, parent)
+    return OmegaConf.is_dict(keys) and last in keys
+
+
+def _is_changed_after(place: int, layers: Sequence[Layer], key: str) -> bool:
+    """Filling in a blank, as `manifest: ""` asks for, is no change."""
+    earlier = [select(one.values, key) for one in layers[: place + 1] if _states(one, key)]
+    return earlier[-1:] != [""] and any(_states(one, key) for one in layers[place + 1 :])
+
+
+def load_config(name: str | Path, overrides: Sequence[str] = ()) -> Config:
+    load_plugins()
+    layers = read_layers(name, overrides)
+    stated = plain(merged(layers))
+    _check_numbers(stated, "")
+    require(isinstance(stated.get("model", {}), dict), "Choose a network with model.name=NAME.")
+    sections = {key: stated.pop(key, {}) for key in SECTIONS if key != "model"}
+    for section, keys in sections.items():
+        require(isinstance(keys, dict), f"'{section}' must hold keys, not {keys!r}.")
+    config = typed(Config, stated)
+    if config.task not in TASKS:
+        raise unknown("task", config.task, TASKS)
+    require(config.seed >= 0, "seed cannot be negative.")
+
+    network = _network_name(config)
+    sections = _over_recipe(network, sections)
+    config.data, idle = _data_settings(config.parts, sections["data"])
+    config.simulator = typed(SimulatorConfig, sections["simulator"], "simulator.")
+    config.optim = typed(OptimConfig, sections["optim"], "optim.")
+    config.wandb = typed(WandbConfig, sections["wandb"], "wandb.")
+    config.trainer = sections["trainer"]
+    _check_trainer(config.trainer)
+    config.model, overruled = _model_settings(network, config)
+    _refuse_idle(layers, idle | overruled)
     return config

@@ -94,28 +94,34 @@ def _clips(run: Run, prefix: str) -> dict[str, str]:
     }
 
 
-def _results_panel(task: str, rows: list[dict[str, Any]], labels: list[str], note: str) -> Panel:
-    if task == "fence":
-        rows = rows + [
-            {"model": f"{name} ({NOT_LIKE_FOR_LIKE})", **row} for name, row in POSTER.items()
-        ]
+def _results_panel(rows: list[dict[str, Any]], labels: list[str], note: str) -> Panel:
+    """With the published rows that have the same figures."""
+    columns = columns_of(rows)
+    published = [
+        {"model": f"{name} ({NOT_LIKE_FOR_LIKE})", **row}
+        for name, row in POSTER.items()
+        if row.keys() <= set(columns)
+    ]
     keys = [*labels, "scenes", *METRICS, "pesq_nb_unscored", "told"]
-    return Panel("Results", f"± is half the 95 % interval. {note}", table=_table(rows, keys))
+    table = _table(rows + published, keys)
+    return Panel("Results", f"± is half the 95 % interval. {note}", table=table)
 
 
-def _error_panels(task: str, scenes: Mapping[str, Columns], note: str = "") -> list[Panel]:
-    if task == "fence":
-        spreads = [
-            charts.distributions(
-                heading(key), key, {name: one[key] for name, one in scenes.items()}
-            )
-            for key in ("si_sdr_db", "pesq_nb")
-        ]
-        return [Panel("How the clips score", note, spreads)]
-    errors = {name: columns["error_m"] for name, columns in scenes.items()}
-    spread = charts.distributions("Distribution of errors", "error_m", errors)
+def _error_panels(scenes: Mapping[str, Columns], note: str = "") -> list[Panel]:
+    """Each chart is drawn if the scenes have its column."""
+
+    def having(key: str) -> dict[str, Columns]:
+        return {name: columns for name, columns in scenes.items() if key in columns}
+
+    def spread(title: str, key: str) -> list[Chart]:
+        values = {name: columns[key] for name, columns in having(key).items()}
+        return [charts.distributions(title, key, values)] if values else []
+
+    errors = spread("Distribution of errors", "error_m") + charts.error_maps(having("error_m"))
+    scores = [chart for key in ("si_sdr_db", "pesq_nb") for chart in spread(heading(key), key)]
     return [
-        Panel("Errors, and where in the room they fall", note, [spread, *charts.error_maps(scenes)])
+        Panel("Errors, and where in the room they fall", note, errors),
+        Panel("How the clips score", note, scores),
     ]
 
 
@@ -173,7 +179,7 @@ def ablation_section(name: str, run: Run) -> Section:
         panels.append(Panel(f"{heading(metric)} in each room", charts=rooms))
     panels.insert(
         1,
-        _results_panel(task, [table_row(row) for row in results], ["model", "nodes", *varied], ""),
+        _results_panel([table_row(row) for row in results], ["model", "nodes", *varied], ""),
     )
 
     columns = _scenes(run)
@@ -182,7 +188,7 @@ def ablation_section(name: str, run: Run) -> Section:
         label: {k: v[columns["row"] == row] for k, v in columns.items()}
         for label, row in last.items()
     }
-    panels += _error_panels(task, scenes, f"At {axis} = {results[-1][axis]}.")
+    panels += _error_panels(scenes, f"At {axis} = {results[-1][axis]}.")
     models = list(dict.fromkeys(row["model"] for row in results))
     stems = (
         [f"test-model{place + 1}-scene0" for place in range(len(models))]
@@ -247,9 +253,9 @@ def runs_section(runs: Mapping[str, Run]) -> Section:
         if rows:
             note = "Runs share their scenes only if their data settings and seeds agree."
             panels.append(
-                _results_panel(task, rows, ["run", "model", "split", "parameters", "steps"], note)
+                _results_panel(rows, ["run", "model", "split", "parameters", "steps"], note)
             )
-            panels += _error_panels(task, scenes)
+            panels += _error_panels(scenes)
     audio = {
         name: _clips(run, "test-scene0") or _clips(run, "valid-scene0")
         for name, run in runs.items()

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from ...lightning_modules.supervision import on_stop_signals
 from ...lightning_modules.tracking import WandbConfig
 from ...support.errors import InputError, Stopped, require
 from ...support.files import read_yaml, write_json
+from ...support.plugins import VARIABLE as PLUGINS
 from ..config import load_config
 from ..training.leases import lease
 from ..training.resuming import resumed_config
@@ -72,7 +74,9 @@ def run_agents(
     run: Run, spec: Spec, count: int, settings: WandbConfig, environments: list[dict[str, str]]
 ) -> None:
     path = _sweep_path(run, spec, count, settings)
-    log.info("Other machines can join with: wandb agent %s", path)
+    # Not in the sweep's own command: each machine says for itself which files it imports.
+    plugins = f"{PLUGINS}={shlex.quote(os.environ[PLUGINS])} " if os.environ.get(PLUGINS) else ""
+    log.info("Other machines can join with: %swandb agent %s", plugins, path)
     shared = {
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
         "WANDB_DIR": str(run.folder.resolve()),
