@@ -9,7 +9,7 @@ from torch import Tensor
 from ..acoustics.arrays import Array as Array
 from ..acoustics.arrays import FenceExample, FenceInput
 from ..acoustics.stft import istft, stft
-from ..support.errors import require
+from ..support.errors import InputError, require
 from .network import Network
 from .streaming import Streamer
 
@@ -27,7 +27,7 @@ class FenceNetwork(Network):
     independent_zones: ClassVar[bool] = False
 
     def forward(self, batch: FenceInput) -> Separation:
-        raise NotImplementedError
+        raise InputError(f"{type(self).__name__} needs a method 'forward(batch)'.")
 
     def __call__(self, batch: FenceInput) -> Separation:
         found = super().__call__(batch)

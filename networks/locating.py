@@ -9,7 +9,7 @@ from torch import Tensor
 from ..acoustics.nodes import DOUBTS as DOUBTS
 from ..acoustics.nodes import LocalizationExample as LocalizationExample
 from ..acoustics.nodes import Nodes
-from ..support.errors import require
+from ..support.errors import InputError, require
 from .network import Network, full_precision
 
 MARK_CELLS = 40  # along each side of a heat map that only marks a position
@@ -30,7 +30,7 @@ class LocalizerNetwork(Network):
     told = "room size, node positions and their error, height range"
 
     def forward(self, audio: Tensor, nodes: Nodes) -> Location:
-        raise NotImplementedError
+        raise InputError(f"{type(self).__name__} needs a method 'forward(audio, nodes)'.")
 
     def __call__(self, audio: Tensor, nodes: Nodes) -> Location:
         found, batch = super().__call__(audio, nodes), len(audio)

@@ -36,15 +36,20 @@ class Network(nn.Module):
 
     @classmethod
     def check_definition(cls) -> None:
+        """Builds one, to find the slips that would otherwise show late, or never."""
         name = cls.__name__
         is_dataclass = "__dataclass_fields__" in vars(cls.Options)
         require(is_dataclass, f"{name}.Options must be a @dataclass.")
         for option in fields(cls.Options):
             has_default = option.default is not MISSING or option.default_factory is not MISSING
             require(has_default, f"{name}.Options.{option.name} needs a default.")
+        options = cls.Options()
+        network = cls(options)
+        # Its model file would hold the defaults, whatever it was trained with.
+        require(network.options is options, f"{name} must call super().__init__(options).")
         # It would be taken to need no training, and be scored with random weights.
         require(
-            cls.learns() or not any(w.requires_grad for w in cls(cls.Options()).parameters()),
+            cls.learns() or not any(w.requires_grad for w in network.parameters()),
             f"{name} has weights to train, but no method 'loss'. "
             "If they are trained already, freeze them with requires_grad_(False).",
         )

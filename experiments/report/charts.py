@@ -26,6 +26,11 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
+def _scale(metric: str) -> float:
+    """Shares are shown in per cent. A user's own metric is shown as it is."""
+    return METRICS[metric][1] if metric in METRICS else 1
+
+
 def _axis(title: str, log: bool = False, **extra: Any) -> dict[str, Any]:
     axis = {
         "title": {"text": _text(title), "standoff": 8},
@@ -80,7 +85,7 @@ def metric_lines(
     published: Mapping[int, float] | None = None,
 ) -> Chart:
     """Each line is a list of (setting, summary). The bars are 95 % intervals."""
-    scale, traces = METRICS[metric][1], []
+    scale, traces = _scale(metric), []
     for place, (name, points) in enumerate(lines.items()):
         y, bars = (
             [row[k] and row[k] * scale for _, row in points] for k in (metric, f"{metric}_ci")
@@ -148,7 +153,7 @@ def curves(key: str, histories: Mapping[str, Sequence[Mapping[str, Any]]]) -> li
             np.array([(row["step"], row[key]) for row in rows]), min(len(rows), 150)
         )
         x, y = np.array([part.mean(0) for part in parts]).T
-        y = y * (METRICS[metric][1] if metric in METRICS else 1)
+        y = y * _scale(metric)
         mode = "lines" if len(x) > 20 else "lines+markers"
         traces.append(_series(place, name, x.tolist(), y.tolist(), mode))
     title = "Training loss" if split == "train" else "Validation"
@@ -161,7 +166,7 @@ def parameter_against_score(key: str, metric: str, trials: Sequence[Mapping[str,
     name, traces = metric.removeprefix("valid/"), []
     for place, state in enumerate(("finished", "stopped early")):
         rows = [t for t in trials if t["state"] == state and math.isfinite(t[metric] or math.nan)]
-        scores = [row[metric] * METRICS[name][1] for row in rows]
+        scores = [row[metric] * _scale(name) for row in rows]
         trace = _series(place, state, [row.get(key) for row in rows], scores, "markers")
         traces += [trace | {"text": [_text(row["trial"]) for row in rows]}] if rows else []
     x_axis = _axis(key, _wide([trial.get(key) for trial in trials]))

@@ -95,12 +95,12 @@ def _clips(run: Run, prefix: str) -> dict[str, str]:
 
 
 def _results_panel(rows: list[dict[str, Any]], labels: list[str], note: str) -> Panel:
-    """With the published rows that have the same figures."""
+    """With the published rows that share a figure with ours."""
     columns = columns_of(rows)
     published = [
         {"model": f"{name} ({NOT_LIKE_FOR_LIKE})", **row}
         for name, row in POSTER.items()
-        if row.keys() <= set(columns)
+        if row.keys() & columns
     ]
     keys = [*labels, "scenes", *METRICS, "pesq_nb_unscored", "told"]
     table = _table(rows + published, keys)

@@ -169,13 +169,16 @@ def test_a_fence_is_scored_and_used_and_prints_nothing_into_the_result(cli):
         (LOCALIZER.replace("LocalizerNetwork", "torch.nn.Module") + "  pass", "must be a subclass"),
         (LOCALIZER + "  class Options:\n    width = 3", "must be a @dataclass"),
         (EXAMPLE.read_text().replace("def loss", "def cost"), "no method 'loss'"),
+        (EXAMPLE.read_text().replace("__(options)", "__()"), "call super().__init__(options)"),
+        (LOCALIZER + "  def __init__(self): pass", "bad.py, line 3: TypeError: Mine.__init__()"),
+        (LOCALIZER + "  pass", "Mine needs a method 'forward"),
         (FORWARD + "torch.ones(2) @ torch.ones(3)", "bad.py, line 6: RuntimeError: inconsistent"),
         (FORWARD + "nodes.mics[:, 0, :2]", "Mine.forward must return a Location"),
         (FORWARD + "from_position(nodes.low, nodes)", "[batch=1, xy=2], not [1, 3]"),
         (FORWARD + "from_scores(audio[:, 0], nodes)", "[batch=1, x, y], not [1, 8000]"),
         (FORWARD + "Location(nodes.low, nodes.reach, audio)", "position must be [batch=1, xy=2]"),
     ],
-    ids=range(15),
+    ids=range(18),
 )
 def test_a_fault_in_a_plugin_is_a_short_error(code, cause, cli):
     Path("bad.py").write_text(code)

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+import shutil
 import signal
 import subprocess
 import threading
@@ -278,11 +279,13 @@ def test_logged_in_the_real_client_creates_the_sweep_and_its_agents_run_it(serve
     speech = str(Path(__file__).parents[2] / "datamodules" / "speech")
     monkeypatch.setenv("VOICES", speech)
     words = ["soundfence", "train", "localize/paper", *TINY, "data.speech=${envvar:VOICES}"]
-    file = sweep_file(parameters, command=words)
-    command = soundfence_command("sweep", file, "--out", "out", "--workers", 2)
+    file = sweep_file(parameters, command=[*words, "model.name=my-network"])
+    plugin = Path(shutil.copy(Path(__file__).parents[2] / "examples" / "my_network.py", "."))
+    command = soundfence_command("--plugin", plugin, "sweep", file, "--out", "out", "--workers", 2)
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
-    assert "wandb agent lab/soundfence/sweep1" in result.stderr and server.agents == ["sweep1"] * 2
+    joining = f"SOUNDFENCE_PLUGINS={plugin.resolve()} wandb agent lab/soundfence/sweep1"
+    assert joining in result.stderr and server.agents == ["sweep1"] * 2
     sent = yaml.safe_load(server.config)
     assert set(sent["parameters"]) == {"optim.lr", "data.train_scenes"} and sent["run_cap"] == 2
     assert {run["name"] for run in server.runs if run.get("sweep") == "sweep1"} == {
@@ -294,8 +297,9 @@ def test_logged_in_the_real_client_creates_the_sweep_and_its_agents_run_it(serve
         ("first", "finished"),
         ("second", "finished"),
     }
-    assert load_config("out/trials/first/config.yaml").optim.lr == 1e-5
-    assert load_config("out/trials/first/config.yaml").data.speech == speech
+    stored = yaml.safe_load(Path("out/trials/first/config.yaml").read_text())
+    assert (stored["optim"]["lr"], stored["data"]["speech"]) == (1e-5, speech)
+    assert stored["model"]["name"] == "my-network"
     for text in (server.config, Path("out/sweep.yaml").read_text()):
         assert "data.speech=${envvar:VOICES}" in text and speech not in text
 
