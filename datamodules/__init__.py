@@ -2,6 +2,13 @@
 
 from .fence_samplers import FenceSampler
 from .localize_samplers import LocalizeSampler
+from .module import FenceDataModule, LocalizationDataModule
 from .registration import register_sampler
 
-__all__ = ["FenceSampler", "LocalizeSampler", "register_sampler"]
+__all__ = [
+    "FenceDataModule",
+    "FenceSampler",
+    "LocalizationDataModule",
+    "LocalizeSampler",
+    "register_sampler",
+]

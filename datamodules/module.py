@@ -1,120 +1,129 @@
 """The LightningDataModules: loaders carry scene descriptions, rendered after the transfer."""
 
-import itertools
+import dataclasses
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from functools import lru_cache, partial
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from lightning import LightningDataModule
-from torch.utils.data import DataLoader
+from torch import distributed
 
 from ..simulators import SimulatorConfig
 from ..support.devices import memory_bytes
-from ..support.errors import require
+from ..support.errors import require, unknown
 from .corpus import SPLITS
 from .fence_scenes import FenceScenes
+from .loaders import SceneLoader, TrainingLoader
 from .localize_scenes import LocalizeScenes
 from .manifest import Manifest, RecordedScenes
 from .scenes import Scenes
-from .workers import default_workers, leave_signals_to_parent
+from .settings import DEFAULT_SAMPLER
+from .workers import default_workers
 
 BYTES_PER_SAMPLE = 16  # at the least: four fp32 copies of the audio exist while it is rendered
-
-
-@lru_cache(maxsize=2)
-def _epoch_order(seed: int, epoch: int, count: int, group: int) -> np.ndarray:
-    runs = np.random.default_rng([seed, epoch]).permutation(-(-count // group))
-    order = (runs[:, None] * group + np.arange(group)).ravel()
-    return order[order < count]
-
-
-class TrainingBatches:
-    """An endless run of batches, dealt to the ranks in turn, from the step that training is at."""
-
-    def __init__(self, data: "SceneDataModule") -> None:
-        self.data = data
-
-    def __iter__(self) -> Iterator[list[int]]:
-        data, trainer = self.data, self.data.trainer
-        size, count = data.config.batch_size, data.scenes["train"].count
-        rank, ranks = data.ranks()
-        first = trainer.global_step * trainer.accumulate_grad_batches if trainer else 0
-        for step in itertools.count(first):
-            start = (step * ranks + rank) * size
-            places = range(start, start + size)
-            if count is None:
-                yield list(places)
-            else:
-                order = partial(_epoch_order, data.seed, count=count, group=data.config.group_size)
-                yield [int(order(p // count)[p % count]) for p in places]
 
 
 class SceneDataModule(LightningDataModule):
     """A rendered batch is a list of groups, each with scenes of one shape.
 
-    `seen` marks the recordings that the model has learnt from, which are kept out of its test.
+    `keys` are `data.*` keys, which change `config` or else the defaults. `seen` marks the
+    recordings that the model has learnt from, which are kept out of its test.
     """
 
     Scenes: ClassVar[type[Scenes]]
+    config: Any
     manifest: Manifest | None = None
+    epoch_batches: int | None = None  # unset: a pass over `train_scenes`, or 1,000
 
     def __init__(
         self,
-        config: Any,
+        config: Any = None,
         simulator: SimulatorConfig | None = None,
         seed: int = 0,
         training: bool = True,
         seen: Collection[str] = (),
+        **keys: Any,
     ) -> None:
         super().__init__()
-        self.config, self.seed, self.seen = config, seed, seen
-        self.usual_workers = default_workers(torch.cuda.is_available(), ranks_here=1)
+        sampler = self.Scenes.find_sampler(keys.get("scenes", DEFAULT_SAMPLER))
+        known = (config or sampler.Settings).key_names()
+        for key in keys.keys() - known:
+            raise unknown("data key", key, known)
+        self.config = dataclasses.replace(config, **keys) if config else sampler.Settings(**keys)
+        self.seed, self.seen = seed, seen
         self.scenes = self.datasets(simulator or SimulatorConfig(), training)
+        self._consumed: int | None = None
 
     def datasets(self, simulator: SimulatorConfig, training: bool) -> dict[str, Any]:
         return {split: self.Scenes(self.config, simulator, self.seed, split) for split in SPLITS}
 
+    def batch(self, split: str = "train", first: int = 0, device: Any = "cpu") -> Any:
+        """Of the `batch_size` scenes from `first` on, those that have the same shape as it."""
+        if split not in self.scenes:
+            raise unknown("split", split, self.scenes)
+        dataset, end = self.scenes[split], first + self.config.batch_size
+        scenes = [dataset[index] for index in range(first, min(end, dataset.count or end))]
+        require(scenes, f"The {split} split has only {dataset.count} scenes.")
+        alike = [scene for scene in scenes if scene.shape == scenes[0].shape]
+        return self.render(split, alike, torch.device(device))[0]
+
+    def marks(self) -> Collection[str]:
+        """Of the recordings that a model has seen, once it is trained on this."""
+        return self.manifest.marks(self.seen) if self.manifest else self.seen
+
+    @property
+    def consumed(self) -> int:
+        """The training scenes that all ranks have been given."""
+        if self._consumed is not None:
+            return self._consumed
+        # A checkpoint of release 0.1.0 has only its step.
+        trainer = self.trainer
+        batches = trainer.global_step * trainer.accumulate_grad_batches if trainer else 0
+        return batches * self.ranks()[1] * self.config.batch_size
+
+    @consumed.setter
+    def consumed(self, count: int) -> None:
+        self._consumed = count
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"consumed": self.consumed}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.consumed = state_dict["consumed"]
+
     def setup(self, stage: str) -> None:
-        if self.trainer:
-            on_gpu = self.trainer.strategy.root_device.type == "cuda"
-            self.usual_workers = default_workers(on_gpu, self.trainer.num_devices)
+        if stage == "fit" and self.trainer and not self.trainer.global_step:
+            self._consumed = None  # another training starts from the first scene
 
     def ranks(self) -> tuple[int, int]:
-        return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+        """This one, and how many there are."""
+        if self.trainer:
+            return self.trainer.global_rank, self.trainer.world_size
+        if distributed.is_available() and distributed.is_initialized():
+            return distributed.get_rank(), distributed.get_world_size()
+        return 0, 1
 
-    def train_dataloader(self) -> DataLoader:
-        return self._loader("train", TrainingBatches(self))
+    def workers(self) -> int:
+        if self.config.workers is not None:
+            return self.config.workers
+        if not self.trainer:
+            return default_workers(torch.cuda.is_available(), ranks_here=1)
+        on_gpu = self.trainer.strategy.root_device.type == "cuda"
+        return default_workers(on_gpu, self.trainer.num_devices)
 
-    def val_dataloader(self) -> DataLoader:
-        return self._loader("valid", self._once("valid"))
+    def train_dataloader(self) -> SceneLoader:
+        return TrainingLoader(self, "train")
 
-    def test_dataloader(self) -> DataLoader:
-        return self._loader("test", self._once("test"))
+    def val_dataloader(self) -> SceneLoader:
+        return SceneLoader(self, "valid")
 
-    def _once(self, split: str) -> list[list[int]]:
-        """Every scene once. Ranks that run out get empty batches, so that they stay in step."""
-        count, size = self.scenes[split].count, self.config.eval_batch_size
-        rank, ranks = self.ranks()
-        starts = range(rank * size, count + rank * size, ranks * size)
-        return [list(range(start, min(start + size, count))) for start in starts]
+    def test_dataloader(self) -> SceneLoader:
+        return SceneLoader(self, "test")
 
-    def _loader(self, split: str, batches: Any) -> DataLoader:
-        return DataLoader(
-            self.scenes[split],
-            batch_sampler=batches,
-            collate_fn=partial(Described, split),
-            num_workers=self.usual_workers if self.config.workers is None else self.config.workers,
-            worker_init_fn=leave_signals_to_parent,
-        )
-
-    def transfer_batch_to_device(
-        self, batch: "Described", device: torch.device, dataloader_idx: int
-    ) -> list[Any]:
-        return self.render(batch.split, batch.scenes, device)
+    def predict_dataloader(self) -> SceneLoader:
+        return self.test_dataloader()
 
     @torch.no_grad()
     def render(self, split: str, scenes: Sequence[Any], device: torch.device) -> list[Any]:
@@ -135,13 +144,6 @@ def _check_memory(scenes: Sequence[Any]) -> None:
         f"A batch needs over {needed / 1e9:.0f} GB of memory, and there are {present / 1e9:.0f}; "
         "lower data.seconds, data.nodes or the batch size.",
     )
-
-
-class Described:
-    """A batch before rendering. Not a container, so that Lightning passes it on untouched."""
-
-    def __init__(self, split: str, scenes: Sequence[Any]) -> None:
-        self.split, self.scenes = split, scenes
 
 
 class LocalizationDataModule(SceneDataModule):

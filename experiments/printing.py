@@ -1,7 +1,7 @@
 """Results as tables for the terminal."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from rich import box
@@ -21,6 +21,7 @@ METRICS = {
     "inside_radius": ("In radius (%)", 100, 1),
     "segsnr_db": ("SegSNR (dB)", 1, 2),
     "attenuation_db": ("Attenuation (dB)", 1, 2),
+    "pesq_raw": ("PESQ raw", 1, 2),
     "pesq_nb": ("PESQ nb", 1, 2),
     "pesq_wb": ("PESQ wb", 1, 2),
     "si_sdr_db": ("SI-SDR (dB)", 1, 2),
@@ -28,6 +29,15 @@ METRICS = {
     "lone_inside_db": ("Lone talker inside (dB)", 1, 1),
     "lone_outside_db": ("Lone talker outside (dB)", 1, 1),
 }
+
+
+def added_figures(summary: Collection[str]) -> list[str]:
+    """Users' own metrics. They are known by their intervals, so that no plug-in is needed here."""
+    return [key for key in summary if f"{key}_ci" in summary and key not in METRICS]
+
+
+def figure_names(summary: Collection[str]) -> list[str]:
+    return [key for key in METRICS if key in summary] + added_figures(summary)
 
 
 def heading(key: str) -> str:
@@ -56,7 +66,7 @@ def print_table(rows: Sequence[dict[str, Any]], columns: Sequence[str] = ()) -> 
 
 
 def print_results(rows: Sequence[dict[str, Any]], labels: Sequence[str], speech: str) -> None:
-    print_table(rows, [*labels, "scenes", *(key for key in METRICS if key in rows[0])])
+    print_table(rows, [*labels, "scenes", *figure_names(rows[0])])
     told = {row["model"]: row.get("about", row).get("told") for row in rows}
     for model, what in told.items():
         if what:

@@ -4,14 +4,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import librosa
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from torch import Tensor
 
 from ..acoustics import SAMPLE_RATE, Zone
 from ..acoustics.audio import write_audio
-from ..acoustics.stft import power_of, stft
+from ..acoustics.stft import stft
 from ..inference.pictures import floor_plan, literal, save_figure
-from .modules import Fenced
+from .fence_metrics import Fenced
+
+FFT_SIZE, HOP = 512, 256
+FLOOR_DB = -70
 
 
 def illustrate_location(batch: Any, found: Any, place: int, stem: Path) -> list[Path]:
@@ -21,32 +27,42 @@ def illustrate_location(batch: Any, found: Any, place: int, stem: Path) -> list[
     return [save_figure(figure, stem.with_suffix(".png"))]
 
 
+def _magnitudes(audio: Tensor) -> np.ndarray:
+    """[bin, frame]"""
+    return stft(audio, FFT_SIZE).abs().T.numpy()
+
+
+def _show(axes: Axes, title: str, values: np.ndarray, **colours: Any) -> Any:
+    mesh = librosa.display.specshow(
+        values, sr=SAMPLE_RATE, hop_length=HOP, x_axis="s", y_axis="hz", ax=axes, **colours
+    )
+    axes.set_title(title, size=10)
+    axes.label_outer()
+    return mesh
+
+
+def _spectrograms(zones: Sequence[Zone], mixture: Tensor, wanted: Tensor, made: Tensor) -> Figure:
+    figure = Figure(figsize=(12, 0.5 + 2 * len(zones)), layout="constrained")
+    heard = _magnitudes(mixture)
+    rows = figure.subplots(len(zones), 4, sharex=True, sharey=True, squeeze=False)
+    for row, zone, target, output in zip(rows, zones, wanted, made, strict=True):
+        kept = _magnitudes(output)
+        panels = {"mixture": heard, "true signal": _magnitudes(target), "output": kept}
+        for axes, (name, magnitudes) in zip(row, panels.items(), strict=False):
+            level = 20 * np.log10(magnitudes / heard.max() + 1e-6)
+            title = f"{literal(zone.name)}: {name}"
+            decibels = _show(axes, title, level, cmap="magma", vmin=FLOOR_DB, vmax=0)
+        mask = kept / (heard + 1e-10)
+        gain = _show(row[3], "mask (output / mixture)", mask, cmap="gray", vmin=0, vmax=1)
+    figure.colorbar(decibels, ax=rows[:, 2], label="dB")
+    figure.colorbar(gain, ax=rows[:, 3])
+    return figure
+
+
 def illustrate_fence(batch: Any, fenced: Fenced, place: int, stem: Path) -> list[Path]:
     zones, mixture = batch.scenes[place].layout.zones, batch.mixture[place, 0].cpu()
     outputs, wanted = fenced.output[place].cpu(), fenced.wanted[place].cpu()
-    figure = Figure(figsize=(12, 0.5 + 2 * len(zones)), layout="constrained")
-    heard = power_of(stft(mixture))
-    extent = (0, len(mixture) / SAMPLE_RATE, 0, SAMPLE_RATE / 2000)
-    rows = figure.subplots(len(zones), 4, sharex=True, sharey=True, squeeze=False)
-    for row, zone, output, target in zip(rows, zones, outputs, wanted, strict=True):
-        made = power_of(stft(output))
-        panels = {"mixture": heard, "true signal": power_of(stft(target)), "output": made}
-        for axes, (title, power) in zip(row, panels.items(), strict=False):
-            level = 10 * (power / heard.max() + 1e-12).log10().T.numpy()
-            decibels = axes.imshow(
-                level, "magma", aspect="auto", vmin=-70, vmax=0, origin="lower", extent=extent
-            )
-            axes.set_title(f"{literal(zone.name)}: {title}", size=10)
-        mask = (made / (heard + 1e-20)).sqrt().T.numpy()
-        gain = row[3].imshow(
-            mask, "gray", aspect="auto", vmin=0, vmax=1, origin="lower", extent=extent
-        )
-        row[3].set_title("mask (output / mixture)", size=10)
-        row[0].set_ylabel("kHz")
-    figure.colorbar(decibels, ax=rows[:, 2], label="dB")
-    figure.colorbar(gain, ax=rows[:, 3])
-    figure.supxlabel("seconds", size=10)
-    files = [save_figure(figure, stem.with_suffix(".png"))]
+    files = [save_figure(_spectrograms(zones, mixture, wanted, outputs), stem.with_suffix(".png"))]
     clips = {"mixture": mixture} | {
         f"zone-{z.name}": x for z, x in zip(zones, outputs, strict=True)
     }

@@ -1,67 +1,98 @@
-"""The base of both tasks' metrics: a table with a place for every scene."""
+"""The base of every figure, and the table of those that each task reports."""
 
-from typing import Any, ClassVar
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 from torchmetrics import Metric
+from torchmetrics.utilities import dim_zero_cat
+
+from ..support.errors import require, unknown
+from ..support.plugins import register
+
+Z_95 = 1.96
+MAX_PIECES = 1000  # of a state; a tensor for each of a million scenes would take gigabytes
+# What results and their tables call other things than figures.
+RESERVED = {
+    "scene", "scenes", "row", "room", "rooms", "model", "nodes", "zone", "split", "about", "told",
+    "width", "depth", "across", "along", "radius_m", "azimuth", "gain_db", "double_talk",
+}  # fmt: skip
 
 
 class SceneMetric(Metric):
-    """Ranks fill different places and the tables are summed, so any number of them give one result.
+    """A figure with a value for each row: a scene, or one zone of a scene.
 
-    NaN marks a figure that a scene does not have.
+    A subclass's `update` names the inputs that it needs, and passes its values to `record`.
+    NaN marks a row that does not have the figure.
     """
 
-    COLUMNS: ClassVar[tuple[str, ...]]
     full_state_update = False
-    table: Tensor
-    filled: Tensor
+    column: ClassVar[str | None] = None  # its name in scenes.csv, if that is not the figure's
+    values: list[Tensor]
 
-    def __init__(self, scenes: int, rows_per_scene: int = 1) -> None:
-        super().__init__()
-        shape = (scenes, rows_per_scene)
-        self.add_state("table", torch.zeros(*shape, len(self.COLUMNS)), dist_reduce_fx="sum")
-        self.add_state("filled", torch.zeros(shape), dist_reduce_fx="sum")
-        self.rows: list[dict[str, Any]] = []
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.add_state("values", [], dist_reduce_fx="cat")
 
-    def record(self, scene: int, row: int, values: dict[str, float]) -> None:
-        numbers = [float(values.get(column, np.nan)) for column in self.COLUMNS]
-        self.table[scene, row] = torch.tensor(numbers)
-        self.filled[scene, row] += 1
+    def record(self, values: Any) -> None:
+        self.values.append(torch.as_tensor(values).detach().flatten().to(self.device, self.dtype))
+        if len(self.values) > MAX_PIECES:
+            self.values = [torch.cat(self.values)]
 
-    def finish(self) -> None:
-        """Waits for figures that are still being worked out. Call it before `compute`."""
+    def recorded(self) -> np.ndarray:
+        """[row]. Inside `sync_context`, those of all ranks."""
+        if not len(self.values):
+            return np.zeros(0)
+        return dim_zero_cat(self.values).cpu().double().numpy()
 
-    def compute(self) -> dict[str, Any]:
-        """The summary. It also leaves the rows of all ranks in `rows`."""
-        if (self.filled > 1).any():
-            raise RuntimeError("A scene was scored twice.")
-        places = self.filled.nonzero()[:, 0].tolist()
-        values = self.table[self.filled > 0].cpu().double().numpy()
-        self.rows = [
-            {"scene": scene, **dict(zip(self.COLUMNS, row.round(5).tolist(), strict=True))}
-            for scene, row in zip(places, values, strict=True)
-        ]
-        columns = {"scene": np.array(places), **dict(zip(self.COLUMNS, values.T, strict=True))}
-        return {"scenes": len(set(places)), **self.summarize(columns)}
+    def compute(self) -> Tensor:
+        return torch.tensor(self.figure(self.recorded()), dtype=self.dtype, device=self.device)
 
-    def summarize(self, columns: dict[str, np.ndarray]) -> dict[str, Any]:
-        raise NotImplementedError
+    def figure(self, values: np.ndarray) -> float:
+        known = values[~np.isnan(values)]
+        return float(self.summarize(known)) if len(known) else math.nan
+
+    def summarize(self, values: np.ndarray) -> float:
+        return values.mean()
+
+    def interval(self, values: np.ndarray, scenes: np.ndarray) -> float:
+        """Half the figure's 95 % interval. One that is not a mean has to bring its own."""
+        is_mean = type(self).summarize is SceneMetric.summarize
+        return interval_of_mean(values, scenes) if is_mean else math.nan
 
 
-def mean_with_interval(name: str, values: np.ndarray, scenes: np.ndarray) -> dict[str, float]:
-    """The mean of the values that exist, and half its 95 % interval.
-
-    Rows of one scene are not independent, so their residuals are summed first.
-    """
+def interval_of_mean(values: np.ndarray, scenes: np.ndarray) -> float:
+    """Rows of one scene are not independent, so their residuals are summed first."""
     known = ~np.isnan(values)
-    if not known.any():
-        return {name: np.nan, f"{name}_ci": np.nan}
-    mean = values[known].mean()
-    _, scene = np.unique(scenes[known], return_inverse=True)
-    residuals = np.bincount(scene, values[known] - mean)
-    count = len(residuals)
-    spread = np.sqrt((residuals**2).sum() * count / (count - 1)) if count > 1 else np.nan
-    return {name: float(mean), f"{name}_ci": float(1.96 * spread / known.sum())}
+    names, scene = np.unique(scenes[known], return_inverse=True)
+    count = len(names)
+    if count < 2 or np.isinf(values).any():
+        return math.nan
+    residuals = np.bincount(scene, values[known] - values[known].mean())
+    spread = np.sqrt((residuals**2).sum() * count / (count - 1))
+    return float(Z_95 * spread / known.sum())
+
+
+METRICS: dict[str, dict[str, type[SceneMetric]]] = {"localize": {}, "fence": {}}
+Kind = TypeVar("Kind", bound=type[SceneMetric])
+
+
+def register_metric(name: str, task: str) -> Callable[[Kind], Kind]:
+    """Adds a figure to all that the task scores. The class is built with no arguments."""
+    if task not in METRICS:
+        raise unknown("task", task, METRICS)
+
+    def decorate(kind: Kind) -> Kind:
+        require(
+            isinstance(kind, type) and issubclass(kind, SceneMetric),
+            f"The metric '{name}' must be a subclass of SceneMetric, to have a value per scene.",
+        )
+        taken = RESERVED | {other.column for other in METRICS[task].values()}
+        require(name not in taken, f"The metric name '{name}' is taken, by a column of results.")
+        register(METRICS[task], "metric", name, kind)
+        return kind
+
+    return decorate

@@ -5,12 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from lightning import Trainer
+from lightning.pytorch.callbacks import Timer
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import LRScheduler
 
 from ..support.devices import has_fast_bf16
 from ..support.errors import require, unknown
 
 OPTIMIZERS = ("adam", "muon")
+FIRST_RATE = 1e-3  # of the full one
+DEFAULT_EPOCHS = 1000  # what Lightning sets when it is given no limit
+OPEN_WARMUP_STEPS = 100  # of training that has no limit
 MIN_MUON_SIDE = 8
 MIN_BF16_SIDE = 200  # from here on, orthogonalizing in fp32 would take most of a step
 
@@ -29,13 +35,55 @@ class OptimConfig:
         require(self.weight_decay >= 0, "optim.weight_decay cannot be negative.")
         require(0 <= self.warmup < 1, "optim.warmup must be a share of training, below 1.")
 
-    def rate(self, done: float) -> float:
-        rise = (done + 1e-3 * self.warmup) / self.warmup if self.warmup else 1.0
-        return self.lr * max(0.0, min(rise, (1 - done) / (1 - self.warmup)))
+    def rate(self, done: float, risen: float = 0.0) -> float:
+        """`done` is the share of training, and the warm-up has `risen` at least so far."""
+        rise = (done + FIRST_RATE * self.warmup) / self.warmup if self.warmup else 1.0
+        fall = (1 - done) / (1 - self.warmup)
+        return self.lr * max(0.0, min(max(rise, risen), fall, 1.0))
 
     def build(self, network: nn.Module) -> torch.optim.Optimizer:
         kind = MuonAdam if self.name == "muon" else torch.optim.AdamW
         return kind(network.parameters(), lr=self.lr, weight_decay=self.weight_decay)
+
+
+def _time_limits(trainer: Any) -> list[Timer]:
+    timers = [callback for callback in trainer.callbacks if isinstance(callback, Timer)]
+    return [timer for timer in timers if timer.time_remaining() is not None]
+
+
+def progress(trainer: Trainer) -> float:
+    """From 0 to 1, by the nearest limit in steps, epochs or time. Ranks call it together."""
+    if not trainer.global_step:
+        return 0.0
+    done = trainer.global_step / trainer.estimated_stepping_batches
+    for timer in _time_limits(trainer):
+        spent, left = timer.time_elapsed(), timer.time_remaining() or 0.0
+        done = max(done, trainer.strategy.broadcast(spent / (spent + left)))
+    return min(done, 1.0)
+
+
+class Schedule(LRScheduler):
+    """The module's `optim.rate`. It has no state, so a resumed run may have other limits."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, module: Any) -> None:
+        self.module, self.done = module, 0.0
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[Any]:
+        trainer = self.module.trainer
+        self.done = progress(trainer)
+        limited = trainer.max_epochs not in (-1, DEFAULT_EPOCHS) or trainer.max_steps > 0
+        open_ended = not limited and not _time_limits(trainer)
+        risen = (trainer.global_step + 1) / OPEN_WARMUP_STEPS if open_ended else 0.0
+        return [self.module.optim.rate(self.done, risen)] * len(self.optimizer.param_groups)
+
+    def catch_up(self) -> None:
+        """A checkpoint holds the rate for the limits that it was saved under."""
+        for group, rate in zip(self.optimizer.param_groups, self.get_lr(), strict=True):
+            group["lr"] = rate
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
 
 
 class MuonAdam(torch.optim.Optimizer):

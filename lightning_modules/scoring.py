@@ -1,49 +1,51 @@
-"""The callback that scores validation and test scenes, and logs figures, pictures and audio."""
+"""The callback that scores validation and test scenes, and logs the figures."""
 
-import signal
-import threading
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 from lightning import Callback, LightningModule, Trainer
 
-from ..datamodules.workers import STOP_SIGNALS
-from ..support.progress import Meter
-from .metrics import SceneMetric
-from .modules import Answer
-from .supervision import raise_stopped
-from .tracking import Tracker
+from .fence_metrics import FenceScoreboard
+from .illustrations import illustrate_fence, illustrate_location
+from .localization_metrics import LocalizationScoreboard
+from .scoreboard import Scoreboard, Scores
+from .tracking import flatten, log_media
 
 EXAMPLES = 2
-Label = tuple[str, int | None]
-Illustrator = Callable[[Any, Any, int, Path], list[Path]]
+Label = tuple[str, int | None]  # the model, and the node count that it was cut down to
+ALONE: Label = ("", None)
+
+
+class Answer(NamedTuple):
+    """A validation or test step returns one of these for each group of scenes."""
+
+    batch: Any
+    output: Any
+    label: Label = ALONE
 
 
 class Scoring(Callback):
-    """Afterwards, `summaries[split][label]` and `rows[split][label]` hold the results."""
+    """Afterwards, `scores[split][label]` holds the summary and each scene's row.
 
-    def __init__(
-        self,
-        metric: Callable[[int], SceneMetric],
-        illustrate: Illustrator,
-        labels: list[Label] | None = None,
-    ) -> None:
-        self.metric, self.illustrate, self.labels = metric, illustrate, labels or [("", None)]
-        self.tracker = Tracker()
+    The first scenes' pictures and audio go into the folder `media`, and to W&B if it is a logger.
+    """
+
+    Board: ClassVar[type[Scoreboard]]
+    headline: ClassVar[str]  # the figure in the progress bar
+
+    def __init__(self, media: str | Path | None = None, labels: Sequence[Label] = (ALONE,)) -> None:
+        self.media, self.labels = media, labels
         self.scored_at: int | None = None
-        self.summaries: dict[str, dict[Label, dict[str, Any]]] = {}
-        self.rows: dict[str, dict[Label, list[dict[str, Any]]]] = {}
+        self.scores: dict[str, dict[Label, Scores]] = {}
+
+    @staticmethod
+    def illustrate(batch: Any, output: Any, place: int, stem: Path, /) -> list[Path]:
+        raise NotImplementedError
 
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.split = "test" if trainer.testing else "valid"
-        if trainer.testing and threading.current_thread() is threading.main_thread():
-            # Lightning's test loop ignores SIGTERM. A rank that waits for another runs no handler.
-            for number in STOP_SIGNALS:
-                signal.signal(number, raise_stopped if trainer.world_size == 1 else signal.SIG_DFL)
-        count = trainer.datamodule.scenes[self.split].count  # type: ignore[attr-defined]
-        self.metrics = {label: self.metric(count).to(pl_module.device) for label in self.labels}
-        self.meter = Meter("Scoring") if trainer.testing and trainer.is_global_zero else None
+        self.boards = {label: self.Board().to(pl_module.device) for label in self.labels}
 
     def on_validation_batch_end(
         self,
@@ -55,13 +57,11 @@ class Scoring(Callback):
         dataloader_idx: int = 0,
     ) -> None:
         for answer in outputs:
-            self.metrics[answer.label].update(answer.batch, answer.output)
-            if self.tracker.folder and not trainer.sanity_checking:
-                self._show(answer, self.tracker.folder, trainer.global_step)
-        if self.meter:
-            self.meter.update((batch_idx + 1) / trainer.num_test_batches[0])
+            self.boards[answer.label].update(answer.batch, answer.output)
+            if self.media and trainer.is_global_zero and not trainer.sanity_checking:
+                self._show(answer, Path(self.media), trainer)
 
-    def _show(self, answer: Answer, folder: Path, step: int) -> None:
+    def _show(self, answer: Answer, folder: Path, trainer: Trainer) -> None:
         name, nodes = answer.label
         if nodes != self.labels[-1][1]:
             return
@@ -69,24 +69,37 @@ class Scoring(Callback):
         for place, scene in enumerate(answer.batch.scenes):
             if scene.index < (EXAMPLES if len(self.labels) == 1 else 1):
                 model = f"model{place_of_model + 1}-" if len(self.labels) > 1 else ""
-                stem = folder / "media" / f"{self.split}-{model}scene{scene.index}"
-                self.tracker.media(
-                    "media", self.illustrate(answer.batch, answer.output, place, stem), step
-                )
+                stem = folder / f"{self.split}-{model}scene{scene.index}"
+                log_media(trainer, self.illustrate(answer.batch, answer.output, place, stem))
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        for metric in self.metrics.values():
-            metric.finish()
-        if self.meter:
-            self.meter.close()
-        summaries = {label: metric.compute() for label, metric in self.metrics.items()}
-        self.summaries[self.split] = summaries
-        self.rows[self.split] = {label: metric.rows for label, metric in self.metrics.items()}
-        if len(summaries) == 1 and not trainer.sanity_checking:
-            (summary,) = summaries.values()
-            self.scored_at = trainer.global_step
-            self.tracker.figures({self.split: summary}, trainer.global_step)
+        boards, self.boards = self.boards, {}
+        scores = {label: board.compute(trainer.world_size > 1) for label, board in boards.items()}
+        if trainer.sanity_checking:
+            return
+        self.scores[self.split], self.scored_at = scores, trainer.global_step
+        if len(scores) == 1:
+            for name, value in flatten(scores[self.labels[0]].summary).items():
+                # All ranks hold the same figures already; Lightning warns unless it averages them.
+                shown = name == self.headline
+                pl_module.log(f"{self.split}/{name}", float(value), shown, sync_dist=True)
 
     on_test_epoch_start = on_validation_epoch_start
     on_test_batch_end = on_validation_batch_end
     on_test_epoch_end = on_validation_epoch_end
+
+
+class LocalizationScoring(Scoring):
+    """An answer's output is a `Location`."""
+
+    Board = LocalizationScoreboard
+    headline = "mae_m"
+    illustrate = staticmethod(illustrate_location)
+
+
+class FenceScoring(Scoring):
+    """An answer's output is a `Fenced`."""
+
+    Board = FenceScoreboard
+    headline = "si_sdr_db"
+    illustrate = staticmethod(illustrate_fence)

@@ -19,7 +19,7 @@ from ..datamodules.workers import STOP_SIGNALS
 from ..support.errors import InputError, Stopped
 from ..support.files import replacing
 from ..support.progress import Meter
-from .tracking import Tracker
+from .optimizers import progress
 
 
 def raise_stopped(number: int, _: Any) -> None:
@@ -37,12 +37,13 @@ def on_stop_signals(handler: Callable[[int, Any], None] = raise_stopped) -> Iter
 
 
 class Monitor(Callback):
-    """Logs the loss, shows the time left, and adds up the budget across resumes."""
+    """Stops a run that diverges, shows the time left, and adds up the budget across resumes.
+
+    Lightning's progress bars know no time limit, and fill a job's log with redrawn lines.
+    """
 
     def __init__(self) -> None:
-        self.tracker = Tracker()
         self.spent = {"wall_minutes": 0.0, "cpu_minutes": 0.0}
-        self.losses: list[torch.Tensor] = []
         self.note = ""
         self.meter: Meter | None = None
 
@@ -52,54 +53,67 @@ class Monitor(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.spent = dict(state_dict)
 
-    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.clocks = time.monotonic(), time.process_time()
-        done = pl_module.progress()
+        done = progress(trainer)
         self.meter = Meter("Training", done) if trainer.is_global_zero else None
 
-    def on_train_batch_end(
-        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
-    ) -> None:
+    def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
         before, self.clocks = self.clocks, (time.monotonic(), time.process_time())
         for key, then, now in zip(self.spent, before, self.clocks, strict=True):
             self.spent[key] += (now - then) / 60
-        self.losses.append(outputs["loss"].detach() * trainer.accumulate_grad_batches)
-        if trainer.global_step % trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
-            self._log(trainer)
+        if trainer.global_step % trainer.log_every_n_steps == 0:
+            self._check_loss(trainer)
         if self.meter:
-            self.meter.update(pl_module.done, f"(step {trainer.global_step}{self.note})")
+            done = trainer.lr_scheduler_configs[0].scheduler.done
+            self.meter.update(done, f"(step {trainer.global_step}{self.note})")
 
-    def _log(self, trainer: Trainer) -> None:
-        loss = float(trainer.strategy.reduce(torch.stack(self.losses).mean()))
-        self.losses, self.note = [], f", loss {loss:.3f}"
+    def _check_loss(self, trainer: Trainer) -> None:
+        loss = float(trainer.callback_metrics["train/loss"])
+        self.note = f", loss {loss:.3f}"
         if not math.isfinite(loss):
             raise InputError(f"The loss was NaN by step {trainer.global_step}; lower optim.lr.")
-        rate = trainer.optimizers[0].param_groups[0]["lr"]
-        self.tracker.figures({"train": {"loss": loss, "lr": rate}}, trainer.global_step)
 
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.losses:
-            self._log(trainer)
-        self.teardown(trainer, pl_module, "fit")
+    def on_train_end(self, trainer: Any, pl_module: LightningModule) -> None:
+        # Lightning leaves out the steps after the last whole logging interval.
+        if trainer.global_step % trainer.log_every_n_steps:
+            self._check_loss(trainer)
+            last = {key: float(trainer.callback_metrics[key]) for key in ("train/loss", "train/lr")}
+            for logger in trainer.loggers:
+                logger.log_metrics(last, trainer.global_step - 1)
+        self._close()
 
-    def on_exception(self, trainer: Trainer, pl_module: LightningModule, _: BaseException) -> None:
-        self.teardown(trainer, pl_module, "fit")
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.meter = Meter("Scoring") if trainer.is_global_zero else None
+        if threading.current_thread() is threading.main_thread():
+            # Lightning's test loop ignores SIGTERM. A rank that waits for another runs no handler.
+            for number in STOP_SIGNALS:
+                signal.signal(number, raise_stopped if trainer.world_size == 1 else signal.SIG_DFL)
 
-    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+    def on_test_batch_end(  # type: ignore[override]
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if self.meter:
+            self.meter.update((batch_idx + 1) / trainer.num_test_batches[0])
+
+    def _close(self, *_: Any, **__: Any) -> None:
         if self.meter:
             self.meter.close()
+
+    on_test_end = on_exception = _close
 
 
 class Checkpoints(Callback):
     """Saves every so often, at the end, and before stopping on SIGINT, SIGTERM or SIGUSR1.
 
     A signal only sets a flag. It is acted on between steps, by all ranks together, so that the
-    weights are never saved half-updated. A second Ctrl-C stops at once.
+    weights are never saved half-updated. A second Ctrl-C stops at once. ModelCheckpoint would save
+    on Ctrl-C in the middle of a step, not at all on SIGUSR1, and over the last good weights.
     """
 
     def __init__(self, every_seconds: float) -> None:
         self.every_seconds, self.path = every_seconds, Path("unused on this rank")
-        self.received = 0
+        self.received = self.agreed = 0  # the signal: on this rank, and once all have saved
         self.after_save: Callable[[], None] = lambda: None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -121,16 +135,22 @@ class Checkpoints(Callback):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._act(trainer, pl_module, due=True)
+        self._stop_if_asked()
+
+    def _stop_if_asked(self, *_: Any, **__: Any) -> None:
+        if self.agreed:
+            raise Stopped(self.agreed)
+
+    # Lightning logs a step after its last hook, so stopping waits for the next one.
+    on_train_batch_start = on_validation_start = _stop_if_asked
 
     def _act(self, trainer: Trainer, pl_module: LightningModule, due: bool) -> None:
-        received = self.received
+        self.agreed = self.received
         if trainer.world_size > 1:
-            votes = pl_module.all_gather(torch.tensor([received, due]))
-            received, due = votes.amax(0).tolist()  # type: ignore[union-attr]
-        if received or due:
+            votes = pl_module.all_gather(torch.tensor([self.agreed, due]))
+            self.agreed, due = votes.amax(0).tolist()  # type: ignore[union-attr]
+        if self.agreed or due:
             self._save(trainer, pl_module)
-        if received:
-            raise Stopped(received)
 
     def _save(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Weights that have diverged must not replace a checkpoint that could be resumed.

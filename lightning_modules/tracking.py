@@ -1,4 +1,4 @@
-"""Where figures, pictures and audio go: W&B and the run folder."""
+"""The loggers of a run: W&B, and the history in its folder."""
 
 import logging
 import os
@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import wandb
+from lightning import Trainer
+from lightning.pytorch.loggers import Logger, WandbLogger
 
 from ..support.errors import Stopped, require
 from ..support.files import to_json
@@ -58,23 +60,32 @@ def flatten(tree: Mapping[str, Any], prefix: str = "", joint: str = "/") -> dict
     return flat
 
 
-class Tracker:
-    """With no folder, as on every rank but the first, it records nothing."""
+class History(Logger):
+    """history.jsonl, which sweeps read as it grows. CSVLogger's file starts anew on resuming."""
 
-    def __init__(self, folder: Path | None = None, run: Any = None) -> None:
-        self.folder, self.run = folder, run
+    name, version = "history", None
 
-    def figures(self, values: Mapping[str, Any], step: int) -> None:
-        if self.folder:
-            row = {"step": step, **flatten(values)}
-            with (self.folder / "history.jsonl").open("a") as file:
-                file.write(to_json(row) + "\n")
-            self.run.log(row)
+    def __init__(self, folder: Path, trainer: Trainer) -> None:
+        super().__init__()
+        self.file, self.trainer = folder / "history.jsonl", trainer
 
-    def media(self, prefix: str, files: list[Path], step: int) -> None:
-        kinds = {".png": wandb.Image, ".wav": wandb.Audio}
-        items = {f"{prefix}/{file.stem}": kinds[file.suffix](str(file.resolve())) for file in files}
-        self.run.log({"step": step, **items})
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        # Lightning's `step` counts from 0, and this one counts the steps that are done.
+        row = {"step": self.trainer.global_step, **metrics}
+        row.pop("epoch", None)
+        with self.file.open("a") as file:
+            file.write(to_json(row) + "\n")
+
+    def log_hyperparams(self, params: Any, *arguments: Any, **options: Any) -> None:
+        """They are in config.yaml."""
+
+
+def log_media(trainer: Trainer, files: list[Path]) -> None:
+    kinds = {".png": wandb.Image, ".wav": wandb.Audio}
+    for logger in trainer.loggers:
+        if isinstance(logger, WandbLogger):
+            items: Any = {f"media/{f.stem}": kinds[f.suffix](str(f.resolve())) for f in files}
+            logger.log_metrics(items, trainer.global_step)
 
 
 @contextmanager
@@ -85,10 +96,11 @@ def tracking(
     settings: WandbConfig,
     config: dict[str, Any],
     requeue: Callable[[Stopped], bool] | None = None,
-) -> Iterator[Tracker]:
+) -> Iterator[WandbLogger]:
     """One W&B run. The same `run_id` continues it.
 
-    `requeue` says whether a sweep should hand the run out again after such a stop.
+    `requeue` says whether a sweep should hand the run out again after such a stop. The run is
+    started here, as WandbLogger would neither fall back to offline nor finish it.
     """
 
     def start(mode: Any) -> Any:
@@ -115,10 +127,10 @@ def tracking(
         # A service shared with a parent process is still trying to start this run.
         os.environ.pop("WANDB_SERVICE", None)
         run = start("offline")
-    run.define_metric("*", step_metric="step")
+    run.define_metric("*", step_metric="trainer/global_step")
     failed = True
     try:
-        yield Tracker(folder, run)
+        yield WandbLogger(experiment=run, save_dir=folder)
         failed = False
     except Stopped as stop:
         if requeue and requeue(stop):

@@ -17,7 +17,6 @@ from ...acoustics import SAMPLE_RATE
 from ...inference import Fence, Localizer
 from ...inference.export import export_onnx
 from ...inference.model_files import Model
-from ...networks import NETWORKS
 from ...networks.beams import BEAM_HOP
 from ...networks.ddess import DDESS, DDESSOptions
 from ...networks.fencing import FenceInput
@@ -48,16 +47,15 @@ def _training_row(name: str, overrides: Sequence[str]) -> dict[str, Any]:
     # At full size these two are for a GPU; one scene at a time is enough to time them on a CPU.
     heavy = device.type == "cpu" and name in ("e2esl", "conv-tasnet")
     settings = [f"model.name={name}", *overrides, *["data.batch_size=1"] * heavy]
-    config, kind = load_config(TRAININGS[name], settings), NETWORKS[name]
-    network = kind(kind.Options(**config.options)).to(device)
-    module = config.parts.Module(network, config.optim)
-    optimizer = module.configure_optimizers()
+    config = load_config(TRAININGS[name], settings)
+    module = config.module().to(device)
+    optimizer = config.optim.build(module)
     batches, simulating = time_batches(config, "train", 3 if heavy else 16)
 
     def learn() -> None:
         for groups in batches:
             with torch.autocast(device.type, torch.bfloat16, has_fast_bf16(device.type)):
-                loss = module.training_step(groups, 0)
+                loss = module.loss(groups)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

@@ -3,6 +3,7 @@
 import os
 import platform
 import statistics
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -41,8 +42,9 @@ def seconds(work: Callable[[], object], repeats: int = 7, warm_up: bool = True) 
 def time_batches(config: Config, split: str, count: int) -> tuple[list[Any], float]:
     """The first few rendered batches, and the seconds that each of `count` later ones takes."""
     data = config.datamodule()
+    data.epoch_batches = sys.maxsize
     loader = data.train_dataloader() if split == "train" else data.test_dataloader()
-    batches = (data.transfer_batch_to_device(batch, best_device(), 0) for batch in loader)
+    batches = (batch.to(best_device()) for batch in loader)
     first = list(islice(batches, min(count, KEPT_BATCHES)))
     # Warming up for as long as the timing lasts also uses up what the workers made in advance.
     return first, seconds(lambda: deque(islice(batches, count), 0), 1) / count

@@ -1,41 +1,44 @@
-"""The parts that make up each task."""
+"""The parts that make up each task, and all that the commands do differently for it."""
 
 from dataclasses import dataclass
 
 from ...datamodules.module import FenceDataModule, LocalizationDataModule, SceneDataModule
-from ...lightning_modules.fence_metrics import CRITERIA, FenceMetrics
-from ...lightning_modules.illustrations import illustrate_fence, illustrate_location
-from ...lightning_modules.localization_metrics import LocalizationMetrics
-from ...lightning_modules.metrics import SceneMetric
+from ...lightning_modules.metrics import METRICS, SceneMetric
 from ...lightning_modules.modules import FenceModule, LocalizationModule, TaskModule
-from ...lightning_modules.scoring import Illustrator
 
 
 @dataclass(frozen=True)
 class Task:
     default_model: str
+    default_config: str  # of a sweep that names none
     DataModule: type[SceneDataModule]
     Module: type[TaskModule]
-    Metrics: type[SceneMetric]
-    illustrate: Illustrator
     headline: tuple[str, ...]  # the metrics that charts show
+    nodes_are_subsets: bool  # whether fewer microphones can be cut from the same scenes
+    has_gain_pattern: bool  # what `evaluate --plot` draws
+
+    @property
+    def metrics(self) -> dict[str, type[SceneMetric]]:
+        return METRICS[self.Module.task]
 
 
 TASKS = {
     "localize": Task(
-        "pair-map",
-        LocalizationDataModule,
-        LocalizationModule,
-        LocalizationMetrics,
-        illustrate_location,
-        ("mae_m", "accuracy"),
+        default_model="pair-map",
+        default_config="localize/paper",
+        DataModule=LocalizationDataModule,
+        Module=LocalizationModule,
+        headline=("mae_m", "accuracy"),
+        nodes_are_subsets=True,
+        has_gain_pattern=False,
     ),
     "fence": Task(
-        "beam-fence",
-        FenceDataModule,
-        FenceModule,
-        FenceMetrics,
-        illustrate_fence,
-        CRITERIA,
+        default_model="beam-fence",
+        default_config="fence/poster",
+        DataModule=FenceDataModule,
+        Module=FenceModule,
+        headline=("segsnr_db", "attenuation_db", "si_sdr_db", "pesq_nb", "pesq_wb", "stoi"),
+        nodes_are_subsets=False,  # a smaller ring is another array
+        has_gain_pattern=True,
     ),
 }

@@ -17,7 +17,7 @@ from ..benchmarks.models import TRAININGS, bench_training
 from ..benchmarks.simulator import bench_backends, bench_scenes
 from ..benchmarks.timing import best_device, machine
 from ..config import load_config
-from ..printing import METRICS, print_table
+from ..printing import figure_names, print_table
 from ..training.ablate import ablate
 from ..training.hardware import announce
 from ..training.runs import new_folder, read_json
@@ -74,7 +74,7 @@ class Plan:
 def _summary(result: dict[str, Any]) -> dict[str, Any]:
     training = result["about"]["training"]
     budget = {"trained_scenes": training["scenes"], "minutes": training["wall_minutes"]}
-    metrics = {key: result[key] for key in ("scenes", *METRICS) if key in result}
+    metrics = {key: result[key] for key in ("scenes", *figure_names(result))}
     return {"model": result["model"], **metrics, **budget, "precision": training["precision"]}
 
 

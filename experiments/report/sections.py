@@ -15,7 +15,7 @@ from ...lightning_modules.tracking import flatten
 from ...support.files import columns_of, csv_text, read_yaml
 from ..config.tasks import TASKS
 from ..papers.published import E2ESL_ROOMS, POSTER, e2esl_curve
-from ..printing import METRICS, cell, heading
+from ..printing import METRICS, added_figures, cell, heading
 from ..training.ablate import series_of, table_row
 from ..training.runs import Run
 from . import charts
@@ -102,7 +102,7 @@ def _results_panel(rows: list[dict[str, Any]], labels: list[str], note: str) -> 
         for name, row in POSTER.items()
         if row.keys() & columns
     ]
-    keys = [*labels, "scenes", *METRICS, "pesq_nb_unscored", "told"]
+    keys = [*labels, "scenes", *METRICS, *added_figures(columns), "pesq_nb_unscored", "told"]
     table = _table(rows + published, keys)
     return Panel("Results", f"± is half the 95 % interval. {note}", table=table)
 
@@ -171,7 +171,8 @@ def ablation_section(name: str, run: Run) -> Section:
     )
     if as_in_paper:
         note += " The published curve is on TIMIT, snapped to cells, with the room's size unknown."
-    panels = [Panel(f"By {axis}", note, [chart(heading(key), key) for key in TASKS[task].headline])]
+    charted = [*TASKS[task].headline, *added_figures(results[0])]
+    panels = [Panel(f"By {axis}", note, [chart(heading(key), key) for key in charted])]
     for metric in TASKS[task].headline if results[0].get("rooms") else ():
         rooms = [
             chart(f"{room.replace('x', ' × ')} m", metric, room) for room in results[0]["rooms"]

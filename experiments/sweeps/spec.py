@@ -15,8 +15,7 @@ from scipy.special import betaincinv
 from ...support.errors import InputError, require, unknown
 from ...support.files import beside, read_yaml
 from ..config import CONFIGS, PATH_KEYS, Config, as_overrides, load_config, shipped_configs
-from ..config.tasks import TASKS
-from ..printing import METRICS
+from ..config.tasks import TASKS, Task
 
 METHODS = ("grid", "random", "bayes")
 KEYS = (
@@ -122,8 +121,7 @@ class Spec:
         content["metric"] = _metric(content.get("metric"))
         words = _arguments(content.get("command") or [])
         if not words or "=" in expanded(words[0]):
-            fence = content["metric"]["name"].removeprefix("valid/") in TASKS["fence"].headline
-            words.insert(0, "fence/poster" if fence else "localize/paper")
+            words.insert(0, _tasks_with(content["metric"]["name"])[0].default_config)
         content["command"] = _command(words, path, overrides)
         parameters = {key: Parameter(key, one) for key, one in content["parameters"].items()}
         spec = cls(content, parameters, _command([*map(expanded, words)], path, overrides))
@@ -186,9 +184,8 @@ class Spec:
             gridded = self.content["method"] != "grid" or parameter.grid()
             require(gridded, f"A grid needs a list of values for {key}.")
         self.hyperband()
-        config = self.example()
-        fence_metric = self.metric.removeprefix("valid/") in TASKS["fence"].headline
-        require(fence_metric == (config.task == "fence"), f"{self.config} has no {self.metric}.")
+        has_metric = self.example().parts in _tasks_with(self.metric)
+        require(has_metric, f"{self.config} has no {self.metric}.")
 
     def example(self) -> Config:
         """One trial's config. Some values may be impossible, and their trials fail; not all may."""
@@ -237,6 +234,10 @@ def _command(words: Sequence[str], file: Path, overrides: Sequence[str]) -> list
     return ["soundfence", "train", config, *fixed, "${args_no_hyphens}"]
 
 
+def _tasks_with(metric: str) -> list[Task]:
+    return [task for task in TASKS.values() if metric.removeprefix("valid/") in task.metrics]
+
+
 def _metric(metric: Any) -> dict[str, Any]:
     require(
         isinstance(metric, dict) and "name" in metric,
@@ -247,9 +248,10 @@ def _metric(metric: Any) -> dict[str, Any]:
         split in ("", "val", "valid"),
         "Trials are ranked on validation scenes: use a valid/ metric.",
     )
-    known = [key for key in METRICS if not key.startswith("lone_")]
+    known = {key: kind for task in TASKS.values() for key, kind in task.metrics.items()}
     if name not in known:
         raise unknown("sweep metric", metric["name"], [f"valid/{key}" for key in known])
-    goal = metric.get("goal", "minimize" if name.endswith("_m") else "maximize")
+    usual_goals: dict[bool | None, str] = {True: "maximize", False: "minimize"}
+    goal = metric.get("goal", usual_goals.get(known[name].higher_is_better))
     require(goal in ("minimize", "maximize"), "The metric's goal must be minimize or maximize.")
     return {**metric, "name": f"valid/{name}", "goal": goal}

@@ -10,16 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import wandb
+from lightning.pytorch.loggers import WandbLogger
 
 from ...datamodules.fingerprints import digest, files_fingerprint
-from ...datamodules.spans import ends
 from ...inference.model_files import Model
 from ...lightning_modules.supervision import on_stop_signals
-from ...lightning_modules.tracking import Tracker, tracking
+from ...lightning_modules.tracking import tracking
 from ...networks import NETWORKS
 from ...support.errors import InputError, Stopped, require
 from ...support.files import columns_of, parse_yaml, write_csv, write_json, write_text
 from ..config import Config, as_overrides, load_config
+from ..printing import added_figures
 from .evaluate import Test, about, model_for, scoring_settings, split_overrides
 from .hardware import Launch, announce
 from .held_out import what_is_scored
@@ -38,6 +39,7 @@ def parse_vary(items: Sequence[str]) -> dict[str, list[Any]]:
     for item in items:
         key, _, text = item.partition("=")
         require(key and text, f"--vary takes KEY=V1,V2, not '{item}'.")
+        require(key not in varied, f"--vary names {key} twice; give all its values at once.")
         varied[key] = parse_yaml(f"[{text}]", f"--vary {key}")
     return varied
 
@@ -83,7 +85,7 @@ class Ablation:
         return models
 
     def results(
-        self, setting: dict[str, Any], place: int, run: Run, tracker: Tracker
+        self, setting: dict[str, Any], place: int, run: Run, logger: WandbLogger
     ) -> Iterator[Any]:
         """For each model and node count: its labels, its summary and its scenes."""
         config = self.test_config(setting)
@@ -94,14 +96,11 @@ class Ablation:
             _finish_training(folder, self.config_name, overrides)
             models[name] = model_for(config, str(folder), {})
         test = Test(config, {name: models[name] for name in self.models}, self.subsets or [None])
-        test.scoring.tracker = tracker if place == 0 else Tracker()
-        scoring = test.run()
+        if place == 0:
+            test.log_to(run, logger)
         shown = {key: value for key, value in setting.items() if key != "data.nodes"}
-        for (name, count), summary in scoring.summaries["test"].items():
-            rows = scoring.rows["test"][name, count]
-            low, high = ends(count or getattr(config.data, "mic_counts", config.data.nodes))
-            if config.task == "localize":
-                low, high = (int(pick(row["nodes"] for row in rows)) for pick in (min, max))
+        for (name, _), (summary, rows) in test.run().items():
+            low, high = (int(pick(row["nodes"] for row in rows)) for pick in (min, max))
             labels = {"model": name, "nodes": low if low == high else f"{low}-{high}", **shown}
             yield labels, summary | {"about": about(models[name]) | what_is_scored(test.data)}, rows
 
@@ -175,8 +174,7 @@ def ablate(
     varied, counts = parse_vary(vary), sorted(set(nodes))
     require(not (counts and "data.nodes" in varied), "Use --nodes or --vary data.nodes, not both.")
     base = load_config(config_name, split_overrides(overrides)[0])
-    if counts and base.task == "fence":
-        # A smaller ring is another array, not a subset of a larger one.
+    if counts and not base.parts.nodes_are_subsets:
         varied, counts = {"data.nodes": counts, **varied}, []
     require(
         math.prod(map(len, varied.values())) <= MAX_SETTINGS,
@@ -197,18 +195,18 @@ def ablate(
     results, kept = progress.results, progress.done
     logs = tracking(run.folder, run.id, run.kind, base.wandb, base.to_dict())
     try:
-        with on_stop_signals(), run.held(), logs as tracker:
+        with on_stop_signals(), run.held(), logs as logger:
             if kept:
                 log.info("Continuing after %d of %d settings.", kept, len(settings))
                 _save(run, progress, about_run)
             for place in range(kept, len(settings)):
-                for labels, summary, rows in ablation.results(settings[place], place, run, tracker):
+                for labels, summary, rows in ablation.results(settings[place], place, run, logger):
                     progress.scenes += [{"row": len(results), **row} for row in rows]
                     results.append(labels | summary)
                 progress.done += 1
                 _save(run, progress, about_run)
                 kept = progress.done
-            _chart(tracker, base, results, keys)
+            _chart(logger, base, results, keys)
     except Stopped:
         models = ", and the training done so far" if train else ""
         log.info("Stopped. Kept %d of %d settings%s. The same command with --out %s continues it.",
@@ -238,7 +236,7 @@ def series_of(results: list[dict[str, Any]], keys: list[str]) -> tuple[str, dict
 
 
 def _chart(
-    tracker: Tracker, config: Config, results: list[dict[str, Any]], keys: list[str]
+    logger: WandbLogger, config: Config, results: list[dict[str, Any]], keys: list[str]
 ) -> None:
     """One table, and a chart per metric with a line per model. Ablations share the charts' keys."""
     rows = [table_row(result) for result in results]
@@ -248,8 +246,8 @@ def _chart(
     axis, lines = series_of(results, keys)
     if all(isinstance(result[axis], int | float) for result in results):
         xs = [[results[place][axis] for place in line] for line in lines.values()]
-        for metric in config.parts.headline:
+        for metric in (*config.parts.headline, *added_figures(results[0])):
             ys = [[results[place][metric] for place in line] for line in lines.values()]
             chart = wandb.plot.line_series(xs, ys, list(lines), f"{metric} by {axis}", axis)
             panels[f"ablation/{metric}_by_{axis.replace('.', '_')}"] = chart
-    tracker.run.log(panels)
+    logger.log_metrics(panels)

@@ -8,21 +8,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from lightning.pytorch.loggers import WandbLogger
 
 from ...acoustics import Layout
 from ...inference.fence import check_trained_layout
 from ...inference.model_files import Model, load_model
 from ...inference.pictures import save_figure
 from ...lightning_modules.illustrations import fence_pattern
-from ...lightning_modules.modules import Comparison
-from ...lightning_modules.scoring import Scoring
-from ...lightning_modules.tracking import tracking
+from ...lightning_modules.modules import SEEN, Comparison
+from ...lightning_modules.scoreboard import Scores
+from ...lightning_modules.scoring import ALONE, Label
+from ...lightning_modules.supervision import Monitor
+from ...lightning_modules.tracking import History, log_media, tracking
 from ...simulators.responses import check_backend
 from ...support.errors import require
 from ...support.files import check_picture_name, protect_inputs, write_csv, write_json
 from ..config import Config, load_config, model_options, parse_overrides
 from .hardware import announce
-from .held_out import SEEN, seen_by, what_is_scored
+from .held_out import seen_by, what_is_scored
 from .runs import Run
 from .trainers import HARDWARE_KEYS, build_trainer
 
@@ -70,7 +73,7 @@ def scoring_settings(config: Config) -> dict[str, Any]:
 
 
 class Test:
-    """Some models on a config's test scenes. After `run`, the results are in `scoring`.
+    """Some models on a config's test scenes.
 
     Of a manifest, the scenes are the rows that none of the models has learnt from.
     """
@@ -85,17 +88,21 @@ class Test:
         modules = {name: config.parts.Module(model.network) for name, model in models.items()}
         self.module = Comparison(modules, list(nodes))
         labels = [(name, count) for name in models for count in nodes]
-        self.scoring = Scoring(config.parts.Metrics, config.parts.illustrate, labels)
-        self.trainer = build_trainer(scoring_settings(config), [self.scoring])
+        self.scoring = config.parts.Module.Scoring(labels=labels)
+        self.trainer = build_trainer(scoring_settings(config), [Monitor(), self.scoring])
         check_backend(config.simulator.backend, self.trainer.strategy.root_device)
         if announced and self.trainer.is_global_zero:
             announce(announced, scoring_settings(config), self.trainer.world_size)
-        seen = {mark for model in models.values() for mark in seen_by(model, config)}
+        seen = {mark for model in models.values() for mark in seen_by(model, config.data)}
         self.data = config.datamodule(training=False, seen=seen)
 
-    def run(self) -> Scoring:
+    def log_to(self, run: Run, logger: WandbLogger) -> None:
+        self.trainer.loggers = [logger, History(run.folder, self.trainer)]
+        self.scoring.media = run.media
+
+    def run(self) -> dict[Label, Scores]:
         self.trainer.test(self.module, self.data, verbose=False)
-        return self.scoring
+        return self.scoring.scores["test"]
 
 
 def evaluate(
@@ -114,7 +121,9 @@ def evaluate(
         check_picture_name(plot)
         require(not plot.is_dir(), f"--plot {plot} is a folder.")
         protect_inputs([plot], [model.file, Path(config_name)])
-        require(config.task == "fence", "--plot draws a fence; heat maps are in the run folder.")
+        require(
+            config.parts.has_gain_pattern, "--plot draws a fence; heat maps are in the run folder."
+        )
         require(config.data.fixed_zones, "--plot needs a config with fixed zones.")
     test = Test(config, {model.name: model}, announced=f"Scoring {model.name}")
     described = about(model) | what_is_scored(test.data)
@@ -123,9 +132,8 @@ def evaluate(
         if test.trainer.is_global_zero:
             run = Run.create(out, "evaluate", f"evaluate-{model.name}", config.to_dict())
             logs = tracking(run.folder, run.id, run.kind, config.wandb, config.to_dict())
-            test.scoring.tracker = stack.enter_context(logs)
-        scoring = test.run()
-        summary = scoring.summaries["test"][model.name, None]
+            test.log_to(run, stack.enter_context(logs))
+        summary, rows = test.run()[model.name, None]
         azimuths, gains = _lone_talker_gains(config, model) if plot else (None, None)
         if not run:
             return None
@@ -137,9 +145,8 @@ def evaluate(
                 summary[key] = float(gains[np.array(mask)].mean())
             figure = fence_pattern(zones, azimuths, gains)
             save_figure(figure, plot)
-            picture = save_figure(figure, run.folder / "media" / "fence.png")
-            scoring.tracker.media("media", [picture], 0)
-        write_csv(run.folder / "scenes.csv", scoring.rows["test"][model.name, None])
+            log_media(test.trainer, [save_figure(figure, run.media / "fence.png")])
+        write_csv(run.folder / "scenes.csv", rows)
         write_json(run.metrics_file, {"task": config.task, **described, "test": summary})
     log.info("The run is in %s", run.folder)
     extras = {"world_size": test.trainer.world_size, "speech": config.data.speech_name}
@@ -156,6 +163,6 @@ def _lone_talker_gains(config: Config, model: Model) -> tuple[np.ndarray, np.nda
         seconds=PATTERN_SECONDS,
         variants={},
     )
-    rows = Test(dataclasses.replace(config, data=data), {"": model}).run().rows["test"]["", None]
+    rows = Test(dataclasses.replace(config, data=data), {"": model}).run()[ALONE].rows
     gains = np.array([row["gain_db"] for row in rows])
     return azimuths, gains.reshape(PATTERN_ROOMS, len(azimuths), -1).mean(0).T

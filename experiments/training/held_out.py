@@ -6,18 +6,17 @@ from typing import Any
 
 from ...datamodules.manifest import Manifest
 from ...datamodules.module import SceneDataModule
+from ...datamodules.settings import DataConfig
 from ...inference.model_files import FILE_NAME, WEIGHTS, Model
+from ...lightning_modules.modules import SEEN
 from ...support.errors import InputError
 from ...support.files import read_yaml
-from ..config import Config
-
-SEEN = "seen"  # the key in a model's `training` for the marks of its manifests' rows
 
 
-def seen_by(model: Model, config: Config) -> set[str]:
+def seen_by(model: Model, data: DataConfig) -> set[str]:
     if SEEN in model.training:
         return set(model.training[SEEN])
-    manifest = getattr(config.data, "manifest", None)
+    manifest = getattr(data, "manifest", None)
     if not manifest or not model.file or model.file.parent == WEIGHTS:
         return set()
     # Release 0.1.0 stored no marks. Its run folder names the manifest; a lone file can only say

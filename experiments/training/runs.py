@@ -154,6 +154,10 @@ class Run:
         return self.folder / "checkpoints" / "last.ckpt"
 
     @property
+    def media(self) -> Path:
+        return self.folder / "media"
+
+    @property
     def metrics_file(self) -> Path:
         return self.folder / "metrics.json"
 

@@ -9,23 +9,22 @@ from typing import Any
 from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
-from ...datamodules.settings import DataConfig
+from ...datamodules.loaders import EPOCH_BATCHES
+from ...datamodules.module import SceneDataModule
 from ...lightning_modules.supervision import WholeCheckpoints
 from ...support.errors import InputError, require
 from .hardware import Launch, cluster_environment, without_auto
 from .memory import ReturnMemory, reuse_freed_memory
 
 HARDWARE_KEYS = ("accelerator", "devices", "num_nodes", "strategy")
-EPOCH_BATCHES = 1000  # of endless scenes
+ENDLESS = 10**12  # batches
 
 
 def _quieten() -> None:
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     for message in (
-        ".*does not have many workers",
         ".*LeafSpec.* is deprecated",
-        ".*called before the ``update`` method",  # a rank with no scenes
         ".*find_unused_parameters=True was specified",
         ".*The `srun` command is available",
         ".*Grad strides do not match",
@@ -44,16 +43,13 @@ def build_trainer(settings: dict[str, Any], callbacks: list[Callback]) -> Traine
     launch = Launch.find(settings)
     if launch and (settings.get("devices"), settings.get("num_nodes")) == (1, 1):
         settings |= {"devices": launch.devices, "num_nodes": launch.nodes}
-    if (settings.get("devices"), settings.get("num_nodes")) != (1, 1):
-        # A batch with no synchronized scenes leaves part of pair-map unused.
-        settings.setdefault("strategy", "ddp_find_unused_parameters_true")
     plugins: list[Any] = [WholeCheckpoints()]
     if environment := cluster_environment(launch, settings.get("num_nodes", 1)):
         plugins.append(environment)
     fixed = {
-        "logger": False,
+        "logger": False,  # the first rank gets its loggers once it has made the run's folder
+        "enable_autolog_hparams": False,  # W&B gets the whole config
         "enable_checkpointing": False,
-        "use_distributed_sampler": False,
         "check_val_every_n_epoch": None,
         "max_epochs": -1,
         "limit_train_batches": None,
@@ -91,8 +87,12 @@ def check_training_limits(settings: dict[str, Any]) -> None:
     )
 
 
-def limit_epochs(trainer: Trainer, settings: dict[str, Any], data: DataConfig) -> None:
-    """Training is one stream of scenes, so a limit in epochs becomes one in steps."""
+def train_in_one_epoch(trainer: Trainer, settings: dict[str, Any], module: SceneDataModule) -> None:
+    """A limit in epochs becomes one in steps.
+
+    An epoch's end would cut an accumulated step short, and start the loader's workers again.
+    """
+    module.epoch_batches, data = ENDLESS, module.config
     if "max_epochs" not in settings:
         return
     batches = (

@@ -63,7 +63,7 @@ def test_a_scene_does_not_depend_on_batch_size_or_workers(name, error_db):
         ).datamodule()
         found = {}
         for batch in islice(data.train_dataloader(), 6 // data.config.batch_size):
-            for group in data.transfer_batch_to_device(batch, CPU, 0):
+            for group in batch.to(CPU):
                 found |= {
                     s.index: audio for s, audio in zip(group.scenes, group.mixture, strict=True)
                 }
@@ -89,12 +89,17 @@ def test_ranks_never_share_a_scene(fixed):
     data, trained, tested = load_config("localize/sparse", overrides).datamodule(), [], []
     for rank in range(3):
         data.trainer = SimpleNamespace(
-            global_rank=rank, world_size=3, global_step=0, accumulate_grad_batches=1
+            global_rank=rank,
+            world_size=3,
+            global_step=0,
+            accumulate_grad_batches=1,
+            overfit_batches=0,
+            limit_train_batches=1.0,
         )
         trained += [
-            index for batch in islice(data.train_dataloader().batch_sampler, 7) for index in batch
+            index for batch in islice(data.train_dataloader().indices(), 7) for index in batch
         ]
-        tested.append(data.test_dataloader().batch_sampler)
+        tested.append(list(data.test_dataloader().indices()))
     assert sorted(trained) == list(range(42))
     assert sorted(index for batches in tested for batch in batches for index in batch) == list(
         range(7)
