@@ -8,7 +8,9 @@ import numpy as np
 from ..acoustics import Layout
 
 Extent = tuple[float, float, float, float]  # lowest x, highest x, lowest y, highest y
-ANSWER_KEYS = ("position", "radius", "azimuth", "azimuth_error", "mirror_azimuth", "warnings")
+ANSWER_KEYS = (
+    "position", "radius", "azimuth", "azimuth_error", "mirror_azimuth", "origin", "warnings",
+)  # fmt: skip
 MOST_VOTERS = 1000
 BEARING_METRES = 2.0  # directions are compared at about a talker's distance
 AGREEING_METRES = 0.3
@@ -21,14 +23,19 @@ class Found:
     heatmap: np.ndarray  # [y, x] over `extent`; sums to 1
     extent: Extent
     warnings: tuple[str, ...]
-    azimuth: float  # degrees counter-clockwise from +x, seen from the microphones' centre
+    azimuth: float  # degrees counter-clockwise from +x, seen from `origin`
     azimuth_error: float  # the talker is within this many degrees 90 % of the time
     mirror_azimuth: float | None = None  # the direction that a line cannot tell from `azimuth`
+    # The microphones' centre or, for a direction alone, that of those in use.
+    origin: tuple[float, float] = (0.0, 0.0)
 
 
 @dataclass(frozen=True)
 class Window:
-    """Seconds from the start, and the answer as in `Found`. All of that is None in silence."""
+    """Seconds from the start, and the answer as in `Found`. All of that is None in silence.
+
+    A window with sound but too few working channels has warnings alone.
+    """
 
     start: float
     end: float
@@ -37,6 +44,7 @@ class Window:
     azimuth: float | None = None
     azimuth_error: float | None = None
     mirror_azimuth: float | None = None
+    origin: tuple[float, float] | None = None
     warnings: tuple[str, ...] = ()
 
     def answered(self, found: Found) -> "Window":
@@ -57,8 +65,9 @@ def cell_centres(extent: Extent, shape: tuple[int, ...]) -> np.ndarray:
 
 def consensus(answers: list[Found]) -> Found:
     """The answer that most others agree with. With several talkers, that is one of them."""
+    answers = [found for found in answers if found.position] or answers
     answers = answers[:: 1 + len(answers) // MOST_VOTERS]
-    if all(found.position for found in answers):
+    if answers[0].position:
         places = np.array([found.position for found in answers]) @ [1, 1j]
         radii = np.array([found.radius for found in answers])
     else:
@@ -70,14 +79,21 @@ def consensus(answers: list[Found]) -> Found:
     return answers[int(np.argmin(costs + 1e-3 * radii))]
 
 
-def merged_heatmap(sums: dict[Extent, np.ndarray]) -> tuple[np.ndarray, Extent]:
-    """Heat maps over nested extents, as one over the largest."""
-    largest = max(sums, key=lambda extent: math.dist(extent[::2], extent[1::2]))
-    total = np.zeros(sums[largest].shape)
-    for extent, heatmap in sums.items():
-        cells = cell_centres(extent, heatmap.shape).ravel()
-        ranges = [largest[2:], largest[:2]]
-        total += np.histogram2d(
-            cells.imag, cells.real, total.shape, ranges, weights=heatmap.ravel()
-        )[0]
-    return total / total.sum(), largest
+class HeatmapSum:
+    """Adds up heat maps over nested extents, into one over the largest."""
+
+    def __init__(self) -> None:
+        self.sums: dict[tuple[Extent, tuple[int, ...]], np.ndarray] = {}
+
+    def add(self, found: Found) -> None:
+        grid = found.extent, found.heatmap.shape
+        self.sums[grid] = self.sums.get(grid, 0) + found.heatmap
+
+    def merged(self) -> tuple[np.ndarray, Extent]:
+        largest = max((e for e, _ in self.sums), key=lambda e: math.dist(e[::2], e[1::2]))
+        coarsest = min(shape for _, shape in self.sums)
+        total, ranges = np.zeros(coarsest), [largest[2:], largest[:2]]
+        for (extent, shape), heatmap in self.sums.items():
+            cells, weights = cell_centres(extent, shape).ravel(), heatmap.ravel()
+            total += np.histogram2d(cells.imag, cells.real, coarsest, ranges, weights=weights)[0]
+        return total / total.sum(), largest

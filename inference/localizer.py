@@ -13,6 +13,7 @@ import torch
 from ..acoustics import Layout
 from ..acoustics.layout import MIN_NODES
 from ..acoustics.recording import Recording
+from ..acoustics.zones import mirror_axis
 from ..processing.activity import (
     CHANGE,
     FAINT,
@@ -22,15 +23,20 @@ from ..processing.activity import (
     is_coherent,
     smoothed,
     sound_threshold,
+    sounds_compact,
 )
 from ..processing.bearing import is_compact
+from ..processing.channels import check_channels
 from ..processing.takes import CLIP_FRAMES, MIN_SECONDS, SILENT, Take
-from ..support.errors import require
+from ..support.errors import InputError, require
 from ..support.progress import Meter
-from .answers import Extent, Found, Window, consensus, merged_heatmap
+from .answers import Found, HeatmapSum, Window, consensus
 from .directions import find_direction
 from .model_files import Model, load_model
 from .positions import PositionFinder
+from .rows import find_beside_row
+
+TOO_ALIKE = "The channels are too alike for microphones so far apart: is the layout in metres?"
 
 
 class Localizer:
@@ -54,8 +60,8 @@ class Localizer:
 
     def locate_recording(self, recording: Recording, layout: Layout) -> Found:
         take = Take.of(recording, layout)
-        found = self._agreed(take.clips(take.main_starts()), take, layout)
-        require(found, SILENT)
+        found, notes = self._agreed(take.clips(take.main_starts()), take, layout)
+        require(found, " ".join(notes) or SILENT)
         assert found is not None
         return found
 
@@ -68,45 +74,77 @@ class Localizer:
         frames = min(round(window * FRAMES_A_SECOND), CLIP_FRAMES)
         track, starts = _windows(take, window, frames)
         clips = take.clips([start for some in starts.values() for start in some], frames)
-        meter, answers = Meter("Locating"), []
-        heatmaps: dict[Extent, Any] = {}
+        meter, answers, heatmaps = Meter("Locating"), [], HeatmapSum()
         for done, (place, some) in enumerate(starts.items()):
             meter.update(done / len(starts))
-            if found := self._agreed(itertools.islice(clips, len(some)), take, layout):
+            found, notes = self._agreed(itertools.islice(clips, len(some)), take, layout)
+            if found:
                 track[place] = track[place].answered(found)
-                heatmaps[found.extent] = heatmaps.get(found.extent, 0) + found.heatmap
+                heatmaps.add(found)
                 answers.append(replace(found, heatmap=np.zeros(0)))
+            else:
+                track[place] = replace(track[place], warnings=notes)
         meter.close()
-        require(answers, SILENT)
-        heatmap, extent = merged_heatmap(heatmaps)
+        require(answers, " ".join(max(span.warnings for span in track)) or SILENT)
+        heatmap, extent = heatmaps.merged()
         return replace(consensus(answers), heatmap=heatmap, extent=extent), track
 
-    def _agreed(self, clips: Iterable[np.ndarray], take: Take, whole: Layout) -> Found | None:
-        answers = (self._hear(clip, take.layout, whole) for clip in clips)
-        heard = [found for found in answers if found]
-        if not heard:
-            return None
-        found = consensus(heard)
-        return replace(found, warnings=take.notes + found.warnings)
+    def _agreed(
+        self, clips: Iterable[np.ndarray], take: Take, whole: Layout
+    ) -> tuple[Found | None, tuple[str, ...]]:
+        """The answer that most clips agree on. With none, why they could not be used, if at all."""
+        heard, reasons = [], []
+        for clip in clips:
+            try:
+                heard.append(self._hear(clip, take.layout, whole))
+            except InputError as error:
+                reasons.append(str(error))
+        if not any(heard):
+            return None, tuple(reasons[:1])
+        found = consensus([found for found in heard if found])
+        return replace(found, warnings=take.notes + found.warnings), ()
 
     def _hear(self, clip: np.ndarray, layout: Layout, whole: Layout) -> Found | None:
-        """None for background noise. A steady or faint sound counts only if it has a place."""
-        # A recorder may be muted for a while, or have stopped.
-        running = np.flatnonzero(np.ptp(clip, axis=1))
-        if len(running) < MIN_NODES:
+        """None for background noise. A channel may fail, or a recorder stop, for just a while."""
+        moving = np.ptp(clip, axis=1) > 0
+        if not moving.any():
             return None
-        if len(running) < len(clip):
-            clip, layout = clip[running], layout.subset(running)
+        found = self._place(clip, layout, whole) if moving.all() else None
+        if moving.all() and not (found and found.warnings):
+            return found
+        mending = check_channels([clip], layout, MIN_NODES)
+        if moving.all() and not mending.notes:
+            return found
+        found = self._place(mending.apply(clip), layout.subset(mending.kept), whole)
+        return found and replace(found, warnings=mending.notes + found.warnings)
+
+    def _place(self, clip: np.ndarray, layout: Layout, whole: Layout) -> Found | None:
+        """A steady or faint sound counts only if it comes from one place."""
         clip = clip - clip.mean(1, keepdims=True)
         clip /= np.abs(clip).max()
         change = change_in(clip)
         if change <= CHANGE and not is_coherent(clip):
             return None
-        faint = change < FAINT
-        if is_compact(layout):
-            return find_direction(clip, layout, faint)
-        finder = PositionFinder(self.model.network, self.device, whole.mics.mean(0))
-        return finder.find(clip, layout, faint)
+        faint, compact = change < FAINT, is_compact(layout)
+        centre = (layout if compact else whole).mics.mean(0)
+        finder = PositionFinder(self.model.network, self.device, centre)
+        if compact:
+            found = find_direction(clip, layout, faint)
+        elif (axis := mirror_axis(layout.mics)) is not None:
+            found = find_beside_row(finder, clip, layout, axis, faint)
+        else:
+            found = finder.find(clip, layout, faint)
+        if not found:
+            return None
+        x, y, _ = centre.tolist()
+        warnings = found.warnings
+        if compact and not is_compact(whole):
+            warnings += (
+                f"The direction is seen from the microphones left, at ({x:.2f}, {y:.2f}).",
+            )
+        if layout.room is None and sounds_compact(clip, layout):
+            warnings = (TOO_ALIKE, *warnings)
+        return replace(found, origin=(x, y), warnings=warnings)
 
 
 def _windows(take: Take, seconds: float, frames: int) -> tuple[list[Window], dict[int, list[int]]]:

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import math
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +33,7 @@ def locate_file(
         found, track = localizer.locate_recording(recording, layout), None
     else:
         found, track = localizer.track_recording(recording, layout, window)
-    for warning in found.warnings:
-        log.warning(warning)
+    _log_warnings(found.warnings, track or [])
     result = {key: getattr(found, key) for key in ANSWER_KEYS}
     if track is not None:
         result["track"] = [dataclasses.asdict(span) for span in track]
@@ -49,8 +49,23 @@ def locate_file(
     return result
 
 
-def _csv_row(span: Window) -> dict[str, float | None]:
+def _log_warnings(overall: tuple[str, ...], track: list[Window]) -> None:
+    """Each once, with where it applies if that is not to the answer as a whole."""
+    starts = defaultdict(list)
+    for span in track:
+        for warning in span.warnings:
+            starts[warning].append(span.start)
+    for warning in overall:
+        log.warning(warning)
+    for warning, (first, *later) in starts.items():
+        if warning not in overall:
+            more = f" and {len(later)} more" if later else ""
+            log.warning("In the window at %g s%s: %s", first, more, warning)
+
+
+def _csv_row(span: Window) -> dict[str, Any]:
     x, y = span.position or (None, None)
     row = {"start": span.start, "end": span.end, "x": x, "y": y, "radius": span.radius}
     row |= {"azimuth": span.azimuth, "azimuth_error": span.azimuth_error}
-    return {key: None if v in (None, math.inf) else v and round(v, 3) for key, v in row.items()}
+    rounded = {key: None if v in (None, math.inf) else v and round(v, 3) for key, v in row.items()}
+    return {**rounded, "warnings": " ".join(span.warnings)}

@@ -67,19 +67,18 @@ def _mark_position(axes: Axes, position: Any, radius: float) -> str:
     return title
 
 
-def _rays(centre: np.ndarray, azimuths: Sequence[float], extent: Extent) -> np.ndarray:
-    """[ray, end, axis]: from the centre to beyond the picture's edge."""
-    turns, length = np.radians(azimuths), math.dist(extent[::2], extent[1::2])
-    ends = centre[:2] + length * np.stack([np.cos(turns), np.sin(turns)], axis=1)
-    return np.stack(np.broadcast_arrays(centre[:2], ends), axis=1)
+def _ray(origin: Any, azimuth: float, extent: Extent) -> np.ndarray:
+    """[end, axis]: from the origin to beyond the picture's edge."""
+    turn, length = math.radians(azimuth), math.dist(extent[::2], extent[1::2])
+    return origin + np.outer([0, length], [math.cos(turn), math.sin(turn)])
 
 
-def _mark_direction(axes: Axes, centre: np.ndarray, found: Found) -> str:
-    ray = _rays(centre, [found.azimuth], found.extent)[0]
+def _mark_direction(axes: Axes, found: Found) -> str:
+    ray = _ray(found.origin, found.azimuth, found.extent)
     axes.plot(*ray.T, color="crimson", label="direction")
     title = f"{found.azimuth:.0f}°"
     if found.mirror_azimuth is not None:
-        ray = _rays(centre, [found.mirror_azimuth], found.extent)[0]
+        ray = _ray(found.origin, found.mirror_azimuth, found.extent)
         axes.plot(*ray.T, color="crimson", linestyle=":", label="its mirror image")
         title += f" or {found.mirror_azimuth:.0f}°"
     if np.isfinite(found.azimuth_error):
@@ -87,16 +86,16 @@ def _mark_direction(axes: Axes, centre: np.ndarray, found: Found) -> str:
     return title + "; distance unknown"
 
 
-def _mark_track(axes: Axes, centre: np.ndarray, extent: Extent, heard: Sequence[Window]) -> str:
+def _mark_track(axes: Axes, extent: Extent, heard: Sequence[Window]) -> str:
     """A dot for each position, and a ray for each direction alone, coloured by time."""
     colours = ScalarMappable(Normalize(heard[0].start, heard[-1].end), "autumn")
     if placed := [span for span in heard if span.position]:
         x, y = np.array([span.position for span in placed]).T
         axes.scatter(x, y, 22, colours.to_rgba(np.array([s.start for s in placed])), label="track")
     if aimed := [span for span in heard if not span.position]:
-        rays = _rays(centre, [span.azimuth or 0.0 for span in aimed], extent)
+        rays = [_ray(span.origin, span.azimuth or 0.0, extent) for span in aimed]
         shades = colours.to_rgba(np.array([span.start for span in aimed]))
-        axes.add_collection(LineCollection(list(rays), colors=shades, lw=1, label="directions"))
+        axes.add_collection(LineCollection(rays, colors=shades, lw=1, label="directions"))
     axes.figure.colorbar(colours, ax=axes, label="seconds")
     return f"{len(heard)} windows with sound"
 
@@ -104,11 +103,11 @@ def _mark_track(axes: Axes, centre: np.ndarray, extent: Extent, heard: Sequence[
 def answer_plan(layout: Layout, found: Found, track: Sequence[Window] = ()) -> Figure:
     figure, axes = _floor_plan(layout, found.heatmap, found.extent)
     if heard := [span for span in track if span.azimuth is not None]:
-        title = _mark_track(axes, layout.mics.mean(0), found.extent, heard)
+        title = _mark_track(axes, found.extent, heard)
     elif found.position:
         title = _mark_position(axes, found.position, found.radius)
     else:
-        title = _mark_direction(axes, layout.mics.mean(0), found)
+        title = _mark_direction(axes, found)
     return _titled(figure, axes, title)
 
 

@@ -26,7 +26,8 @@ OUTSIDE_CHANCE, DOUBTING_CHANCE = 0.985, 0.95
 THROUGH_WALL_CHANCE = 0.8  # is enough where the answer within the room is pressed against a wall
 UNKNOWNS = 4  # x, y, z and the moment of speaking
 MISTYPED_METRES, THREE_MIC_METRES = 1.0, 0.2  # the usual error of each
-CHECKING_MICS = 6  # fewer may fit some place by chance when the layout is wrong
+# When the layout is wrong, fewer may fit some place by chance, and so many may fit one loosely.
+CHECKING_MICS, EXACT_METRES = 6, 0.05
 ADVICE = (
     "The channels may not be in the layout's order, or its positions may be wrong.",
     "The clocks may not be synchronized; for separate recorders, set 'synchronized: false'.",
@@ -51,20 +52,26 @@ class PositionFinder:
         # With no shared clock there are only distances, which say nothing beyond the microphones.
         if layout.synchronized and (wider := self._look_further(clip, layout, found)):
             found = wider if layout.room is None else self._in_or_out(found, wider, layout)
-        if len(clip) > UNKNOWNS or math.isnan(found.radius):
-            return found
         return self._allow_for_a_mistake(clip, layout, found)
 
+    def find_within(self, clip: np.ndarray, layout: Layout) -> Found:
+        """Without looking beyond the layout's search box."""
+        return self._allow_for_a_mistake(clip, layout, self._ask(clip, layout))
+
+    @torch.inference_mode()
     def _allow_for_a_mistake(self, clip: np.ndarray, layout: Layout, found: Found) -> Found:
-        """So few microphones fit some place even if one is mistyped, so none is relied on."""
-        assert found.position
-        reach = MISTYPED_METRES
-        if len(clip) > MIN_NODES:
-            others = [np.delete(np.arange(len(clip)), mic) for mic in range(len(clip))]
-            places = [self._ask(clip[kept], layout.subset(kept)).position for kept in others]
-            reach = max(math.dist(place, found.position) for place in places if place)
-            reach += THREE_MIC_METRES
-        return self._at_least(found, reach)
+        """A few microphones fit some place even if one is mistyped, so none is relied on."""
+        count = len(clip)
+        checked = count > CHECKING_MICS or (count == CHECKING_MICS and found.radius < EXACT_METRES)
+        if checked or math.isnan(found.radius):
+            return found
+        if count == MIN_NODES:
+            return self._at_least(found, MISTYPED_METRES)
+        others = np.array([np.delete(np.arange(count), mic) for mic in range(count)])
+        nodes = Nodes.from_layouts([layout.subset(kept) for kept in others], self.device)
+        places = self.network(torch.from_numpy(clip[others]).to(self.device), nodes).position
+        furthest = np.linalg.norm(places.cpu().numpy() - found.position, axis=1).max()
+        return self._at_least(found, float(furthest) + THREE_MIC_METRES * (count == UNKNOWNS))
 
     def _at_least(self, found: Found, radius: float) -> Found:
         """The same answer, with that radius if it is larger, and a direction to match."""

@@ -6,7 +6,7 @@ from itertools import islice, pairwise
 
 import numpy as np
 
-from ..acoustics import SAMPLE_RATE
+from ..acoustics import SAMPLE_RATE, Layout
 from ..acoustics.audio import FRAME, frames_of
 from ..acoustics.recording import Recording
 
@@ -17,6 +17,8 @@ FAINT = 3.0  # less than this, in a part of the band, may still be chance
 CLEAR = 10.0  # a sound this far above the background needs no closer look
 PART_EDGES_HZ = (200, 1000, 2500, 7500)
 CHANCE_PEAK = 5.5  # deviations
+COMPARED_MICS = 16
+BASS_HZ, FAR_METRES, IN_PHASE = (100, 400), 1.5, 0.65
 ACTIVE_RANGE_DB = 30.0
 MIN_FRAMES = 5
 MAX_START_GAP = 30  # seconds between separate recorders' starts
@@ -100,7 +102,7 @@ def change_in(clip: np.ndarray) -> float:
 
 def is_coherent(clip: np.ndarray) -> bool:
     """Whether several pairs of channels have a correlation peak that chance would not give."""
-    spectra = np.fft.rfft(clip[:16] * np.hanning(clip.shape[1]))
+    spectra = np.fft.rfft(clip[:COMPARED_MICS] * np.hanning(clip.shape[1]))
     cross = spectra * np.roll(spectra, 1, axis=0).conj()
     # The floor keeps empty bands, whose only content is leakage, from being whitened.
     floor = 1e-5 * np.abs(cross).mean(1, keepdims=True) + 1e-300
@@ -108,6 +110,17 @@ def is_coherent(clip: np.ndarray) -> bool:
     near = np.abs(np.roll(correlations, 2000, axis=1)[:, :4000])
     peaks = near.max(1) > CHANCE_PEAK * np.sqrt(np.square(near).mean(1))
     return peaks.sum() >= max(2, len(peaks) // 4)
+
+
+def sounds_compact(clip: np.ndarray, layout: Layout) -> bool:
+    """Whether microphones said to be far apart hear the bass in phase, as one array does."""
+    mics, clip = layout.mics[:COMPARED_MICS], clip[:COMPARED_MICS]
+    far = np.linalg.norm(mics[:, None] - mics, axis=-1) > FAR_METRES
+    hertz = np.fft.rfftfreq(clip.shape[1], 1 / SAMPLE_RATE)
+    bass = np.fft.rfft(clip)[:, (hertz > BASS_HZ[0]) & (hertz < BASS_HZ[1])]
+    phases = np.exp(1j * np.angle(bass))
+    agreement = (phases @ phases.conj().T).real / phases.shape[1]
+    return bool(far.any() and agreement[far].mean() > IN_PHASE)
 
 
 def main_stretches(power: np.ndarray, frames: int, most: int) -> list[int]:

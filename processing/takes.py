@@ -1,5 +1,6 @@
 """A recording made ready for locating: its channels checked and lined up, and its sound found."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -51,7 +52,10 @@ class Take:
         _check_length(seconds)
         power = loudness(recording, skips)[: int(seconds * FRAMES_A_SECOND + 1e-6)]
         require(power.max() > 1e-30, SILENT)
-        return cls(recording, layout, mending.notes, skips, seconds, power)
+        notes = mending.notes
+        if seconds < ends[-1] / 2:
+            notes += (f"Most recorders stop after {seconds:.1f} s, so the rest is left out.",)
+        return cls(recording, layout, notes, skips, seconds, power)
 
     @property
     def start(self) -> float:
@@ -62,7 +66,7 @@ class Take:
         self, span: slice = slice(0, None), frames: int = CLIP_FRAMES, most: int = MOST_CLIPS
     ) -> list[int]:
         """The first frames of the clips that stand for a span of frames."""
-        latest = max(0, len(self.power) - frames)
+        latest = max(0, len(self.power) - math.ceil(MIN_SECONDS * FRAMES_A_SECOND))
         found = main_stretches(self.power[span], frames, most)
         return [min(span.start + start, latest) for start in found]
 

@@ -36,7 +36,7 @@ def locate(
 
 def _describe(answer: dict[str, Any]) -> str:
     if answer["azimuth"] is None:
-        return "silence"
+        return "unknown" if answer["warnings"] else "silence"
     if answer["position"] is None:
         sides = [side for key in ("azimuth", "mirror_azimuth") if (side := answer[key]) is not None]
         direction = " or ".join(f"{round(side) % 360}°" for side in sides)

@@ -128,3 +128,33 @@ def test_a_duplicated_channel_is_named(localizer, record):
     assert error(found) < 0.05 and "2 and 4" in " ".join(found.warnings)
     with pytest.raises(InputError, match="2 and 4"):
         localizer.locate(audio[:4], 16000, LAYOUT.subset(slice(4)))
+
+
+@pytest.mark.parametrize("room", [ROOM, None])
+@pytest.mark.parametrize("slope", [0, 0.4])
+def test_a_row_of_microphones_gives_both_sides(slope, room, localizer, record):
+    row = [[x, 2.3 + slope * (x - 3), 0.8] for x in (1.1, 1.8, 2.7, 3.4, 4.1, 4.8)]
+    talker, layout = (
+        [2.6, 4, 1.4],
+        Layout.from_dict({"mics": row} | ({"room": room} if room else {})),
+    )
+    found = localizer.locate(record(ROOM, talker, row), 16000, layout)
+    along, middle = np.exp(1j * np.arctan(slope)), complex(3, 2.3)
+    image = middle + along * np.conj((complex(*talker[:2]) - middle) / along)
+    assert min(error(found, talker), error(found, [image.real, image.imag])) < 0.3
+    assert error(found, talker) < found.radius and found.mirror_azimuth is not None
+    assert ["in a row" in warning for warning in found.warnings] == [True]
+
+
+def test_a_row_along_a_wall_has_one_side(localizer, record):
+    row = [[x, 0.1, 1.2] for x in (1.1, 1.8, 2.7, 3.4, 4.1, 4.8)]
+    layout = Layout.from_dict({"room": ROOM, "mics": row})
+    found = localizer.locate(record(ROOM, TALKER, row), 16000, layout)
+    assert error(found) < 0.3 and found.mirror_azimuth is None and not found.warnings
+
+
+def test_a_compact_array_typed_in_centimetres(localizer, record):
+    square = np.array([[3, 3, 0], [-3, 3, 0], [-3, -3, 0], [3, -3, 0]])
+    audio = record(ROOM, TALKER, square / 100 + [3, 2, 0.8])
+    found = localizer.locate(audio, 16000, Layout.from_dict({"mics": square}))
+    assert "in metres" in found.warnings[0]

@@ -9,6 +9,7 @@ import soundfile
 
 from soundfence.acoustics import Layout
 from soundfence.acoustics.recording import Recording
+from soundfence.support.files import write_yaml
 
 ROOM, FIRST, SECOND = [6, 5, 3], [1.5, 1.5, 1.5], [4.4, 3.6, 1.4]
 MICS = np.random.default_rng(3).uniform([0.4, 0.4, 1], [5.6, 4.6, 2], (6, 3))
@@ -47,3 +48,33 @@ def test_a_recorder_that_stops_early_is_left_out_from_then_on(localizer, record,
         soundfile.write(f"nodes/{mic}.wav", audio[mic, : seconds * 16000], 16000)
     _, track = localizer.track_recording(Recording.open(Path("nodes"), LAYOUT), LAYOUT, 2)
     np.testing.assert_allclose([span.position for span in track], [FIRST[:2]] * 3, atol=0.1)
+
+
+def test_a_short_last_window_has_its_own_talker(localizer, record, speech):
+    turns = [record(ROOM, FIRST, MICS), record(ROOM, SECOND, MICS, speech(1, seed=1))[:, 8000:]]
+    *_, last = localizer.track(np.hstack(turns), 16000, LAYOUT, 2)
+    assert last.end == 2.5 and last.position == pytest.approx(SECOND[:2], abs=0.1)
+
+
+def test_channels_that_fail_part_way_are_named_in_their_windows(cli, record):
+    audio = np.tile(record(ROOM, FIRST, MICS), 5)
+    audio[1, 96000:128000] = 0
+    audio[2:, 128000:] = 0
+    soundfile.write("take.wav", audio.T, 16000)
+    write_yaml(Path("room.yaml"), {"room": ROOM, "mics": MICS.tolist()})
+    result = cli("locate", "take.wav", "--layout", "room.yaml", "--window", 2, "--out", "t.csv")
+    *_, one_muted, most_muted = result.out.splitlines()
+    assert "x = " in one_muted and most_muted.endswith("unknown")
+    assert "at 6 s: Channel 2 is dead" in result.err and "at 8 s: Channels 3, 4" in result.err
+    assert "Channel 2 is dead" in Path("t.csv").read_text()
+
+
+def test_the_one_array_left_gives_directions_from_itself(localizer, record):
+    square = 0.04 * np.array([[1, 0, 0], [0, 1, 0], [-1, 0, 0], [0, -1, 0]])
+    mics = np.vstack([square + np.array(centre) for centre in ([1, 1, 0.8], [5, 1, 0.8])])
+    audio = np.tile(record(ROOM, [2, 3, 1.3], mics), 2)
+    audio[4:, 32000:] = 0
+    both, one = localizer.track(audio, 16000, Layout.from_dict({"room": ROOM, "mics": mics}), 2)
+    assert both.position == pytest.approx((2, 3), abs=0.5) and both.origin == pytest.approx((3, 1))
+    assert one.position is None and one.origin == pytest.approx((1, 1))
+    assert one.azimuth == pytest.approx(63.4, abs=3) and "(1.00, 1.00)" in one.warnings[-1]
