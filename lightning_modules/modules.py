@@ -98,7 +98,7 @@ class TaskModule(LightningModule):
         return OptimConfig(given.optimizer, given.lr, given.weight_decay, given.warmup)
 
     def configure_optimizers(self) -> Any:
-        optimizer = self.optim.build(self.network)
+        optimizer = self.optim.build(self)
         schedule = {"scheduler": Schedule(optimizer, self), "interval": "step"}
         return {"optimizer": optimizer, "lr_scheduler": schedule}
 

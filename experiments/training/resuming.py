@@ -13,10 +13,11 @@ from lightning import LightningModule, Trainer
 from ...acoustics import Layout
 from ...datamodules.fingerprints import corpus_fingerprint, digest
 from ...datamodules.manifest import Manifest
+from ...datamodules.settings import NOT_IN_VARIANTS
 from ...inference.model_files import FILE_NAME
 from ...lightning_modules.tracking import flatten
 from ...support.errors import InputError, require
-from ..config import PATH_KEYS, Config, load_config, stated_values
+from ..config import PATH_KEYS, Config, as_overrides, load_config, stated_values
 from .runs import Run, contents
 
 # What may change: how long a run goes on, and where it runs.
@@ -38,6 +39,13 @@ def _paths(values: dict[str, Any]) -> dict[str, str]:
     return {key: values[f"data.{key}"] for key in PATH_KEYS if values.get(f"data.{key}")}
 
 
+def _migrations(file: Path) -> list[str]:
+    """Release 0.1.0 let a variant hold keys that it then ignored. Stating them drops them there."""
+    data = stated_values(file, []).get("data", {})
+    held = {key for variant in data.get("variants", {}).values() for key in variant}
+    return as_overrides({f"data.{key}": data.get(key) for key in NOT_IN_VARIANTS if key in held})
+
+
 def resumed_config(folder: Path, name: str, overrides: Sequence[str]) -> Config:
     """The run's own config, with the overrides. It must still be the same experiment."""
     open_training(folder)
@@ -48,8 +56,9 @@ def resumed_config(folder: Path, name: str, overrides: Sequence[str]) -> Config:
     moves = [f"data.{key}={path}" for key, path in _paths(stated).items() if path != had.get(key)]
     for key in _paths(stated).keys() - had.keys():
         raise InputError(f"{folder} had no data.{key}, which cannot change when it is resumed.")
-    before = flatten(load_config(file, moves).to_dict(), joint=".")
-    config = load_config(file, [*overrides, *moves])
+    migrations = _migrations(file)
+    before = flatten(load_config(file, [*migrations, *moves]).to_dict(), joint=".")
+    config = load_config(file, [*migrations, *overrides, *moves])
     after = flatten(config.to_dict(), joint=".")
     # A CONFIG only has to agree with the run; it may leave keys out.
     asked = after | {key: value for key, value in stated.items() if key in after}

@@ -212,6 +212,11 @@ def test_an_ablation_equals_separate_evaluations(cli):
     assert b"ablation/table" in logged and b"ablation/mae_m_by_nodes" in logged
 
 
+def test_a_key_is_varied_only_once(cli):
+    twice = ["--vary", "seed=1,2", "--vary", "seed=3"]
+    assert "seed twice" in cli("ablate", "localize/paper", "--model", "srp-phat", *twice).error
+
+
 def test_an_ablation_trains_a_model_for_each_value(cli):
     settings = [
         "data.nodes=4",
