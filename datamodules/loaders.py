@@ -57,11 +57,16 @@ class SceneLoader:
         return ([p for p in places if p < self.dataset.count] for places in self.places(0))
 
     def __iter__(self) -> Iterator[Described]:
+        workers = self.data.workers()
+        if workers and len(self):
+            # The first scene makes librosa import more. In a forked worker that would take seconds
+            # every epoch, and W&B's import hooks would raise.
+            self.dataset[0]
         loader = DataLoader(
             self.dataset,
             batch_sampler=self.indices(),
             collate_fn=list,
-            num_workers=self.data.workers(),
+            num_workers=workers,
             worker_init_fn=leave_signals_to_parent,
         )
         for scenes in loader:

@@ -283,3 +283,15 @@ def test_a_metric_that_skips_rows_is_named():
 def test_the_package_imports_without_lightning():
     script = "import sys, soundfence.experiments.cli; assert 'lightning' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_loader_workers_start_while_a_wandb_run_is_open():
+    script = f"""
+import lightning, soundfence.experiments as e
+config = e.load_config("localize/paper", {[*QUICK, "data.t60=0.3", "data.workers=1"]})
+logger = lightning.pytorch.loggers.WandbLogger(offline=True)
+trainer = lightning.Trainer(accelerator="cpu", logger=logger)
+trainer.test(config.parts.Module("room-centre"), config.datamodule())
+assert logger.experiment.summary["test/scenes"] == 2
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=300)
