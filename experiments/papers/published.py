@@ -25,10 +25,10 @@ E2ESL_CELLS = {
     64: {"mae_m": 0.3285, "accuracy": 0.7001},
 }
 
-# Fait and Ben-Reuven's poster, on TIMIT.
+# Fait and Ben-Reuven's poster, on TIMIT. Its PESQ is the raw narrow-band score.
 POSTER = {
-    "DDESS": {"segsnr_db": 13.69, "attenuation_db": 12.38, "pesq_nb": 3.0},
-    "Conv-TasNet": {"segsnr_db": 9.12, "attenuation_db": 3.46, "pesq_nb": 0.8},
+    "DDESS": {"segsnr_db": 13.69, "attenuation_db": 12.38, "pesq_raw": 3.0},
+    "Conv-TasNet": {"segsnr_db": 9.12, "attenuation_db": 3.46, "pesq_raw": 0.8},
 }
 
 
