@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from ..datamodules.module import SceneDataModule
 from ..inference.model_files import Model
 from ..networks import NETWORKS
-from ..networks.locating import Location
+from ..networks.locating import Location, Nodes
 from ..networks.network import full_precision
 from ..support.devices import device_name, without_tf32
 from ..support.errors import InputError, check_version, require, unknown
@@ -61,6 +61,7 @@ class TaskModule(LightningModule):
         warmup: float = OptimConfig.warmup,
     ) -> None:
         super().__init__()
+        load_plugins()
         self.network = self._built(network, options)
         names = [name for name, kind in NETWORKS.items() if kind is self.network.__class__]
         # Plain data alone, so that checkpoints load with weights_only=True.
@@ -85,7 +86,6 @@ class TaskModule(LightningModule):
         )
         if isinstance(network, nn.Module):
             return network
-        load_plugins()
         known = {name: kind for name, kind in NETWORKS.items() if kind.task == self.task}
         if network not in known:
             raise InputError(f"{unknown('network', network, known)} {HOW_TO_SUPPLY}")
@@ -121,8 +121,13 @@ class TaskModule(LightningModule):
 
     def loss(self, groups: list[Any]) -> Tensor:
         sizes = [len(group.scenes) for group in groups]
-        losses = [self.network.loss(g) * size for g, size in zip(groups, sizes, strict=True)]
-        return torch.stack(losses).sum() / sum(sizes)
+        losses = [self.network.loss(group) for group in groups]
+        require(
+            all(isinstance(loss, Tensor) and loss.numel() == 1 for loss in losses),
+            f"{type(self.network).__name__}.loss must return one number, as a tensor.",
+        )
+        weighted = [loss * size for loss, size in zip(losses, sizes, strict=True)]
+        return torch.stack(weighted).sum() / sum(sizes)
 
     def training_step(self, groups: list[Any], batch_idx: int) -> Tensor:
         loss = self.loss(groups)
@@ -220,8 +225,10 @@ class LocalizationModule(TaskModule):
     task = "localize"
     Scoring = LocalizationScoring
 
-    def forward(self, batch: Any) -> Location:
-        return self.network(batch.audio, batch.nodes)
+    def forward(self, batch: Any, nodes: Nodes | None = None) -> Location:
+        """Takes a batch or, as its network does, audio and nodes."""
+        inputs = (batch.audio, batch.nodes) if nodes is None else (batch, nodes)
+        return self.network(*inputs)
 
 
 class FenceModule(TaskModule):

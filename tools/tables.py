@@ -15,7 +15,7 @@ from soundfence.support.files import columns_of
 
 ROOT = Path(__file__).parents[1]
 Rows = list[dict[str, Any]]
-FENCE = ["segsnr_db", "attenuation_db", "pesq_nb", "pesq_wb", "si_sdr_db", "stoi"]
+FENCE = ["segsnr_db", "attenuation_db", "pesq_raw", "pesq_nb", "pesq_wb", "si_sdr_db", "stoi"]
 LOCALIZE = ["mae_m", "median_m", "accuracy", "within_30cm", "snapped_mae_m", "inside_radius"]
 
 

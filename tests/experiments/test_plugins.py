@@ -20,6 +20,7 @@ from soundfence.datamodules.localize_scenes import LocalizeScenes
 from soundfence.experiments.config import load_config
 from soundfence.inference import Localizer
 from soundfence.inference.model_files import Model
+from soundfence.lightning_modules import METRICS
 from soundfence.networks import NETWORKS, RECIPES, LocalizerNetwork, from_position, register_network
 from soundfence.support.plugins import VARIABLE
 
@@ -39,7 +40,8 @@ def forgetting(monkeypatch, tmp_path):
     """Leaves no trace of a test's plug-ins in this process."""
     monkeypatch.setenv(VARIABLE, "")
     monkeypatch.setattr(sys, "path", list(sys.path))
-    tables = [(table, dict(table)) for table in (NETWORKS, RECIPES, LocalizeScenes.samplers)]
+    registries = (NETWORKS, RECIPES, LocalizeScenes.samplers, *METRICS.values())
+    tables = [(table, dict(table)) for table in registries]
     yield
     for table, before in tables:
         table.clear()
@@ -54,13 +56,33 @@ def example():
     return ["--plugin", shutil.copy(EXAMPLE, "my_network.py")]
 
 
+def from_manual(page, decorator, file):
+    manual = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    (code,) = re.findall(rf"```python\n([^`]*{decorator}[^`]*)```", manual)
+    Path(file).parent.mkdir(exist_ok=True)
+    Path(file).write_text(code)
+    return ["--plugin", file]
+
+
 @pytest.fixture
 def round_table():
-    manual = (ROOT / "docs" / "simulator.md").read_text(encoding="utf-8")
-    (code,) = re.findall(r"```python\n([^`]*register_sampler[^`]*)```", manual)
-    Path("lab").mkdir()
-    Path("lab/round_table.py").write_text(code)
-    return ["--plugin", "lab/round_table.py"]
+    return from_manual("simulator.md", "register_sampler", "lab/round_table.py")
+
+
+@pytest.fixture
+def x_error():
+    return from_manual("plugins.md", "register_metric", "x_error.py")
+
+
+def test_the_manuals_metric_is_scored_and_shown(x_error, cli):
+    command = ["ablate", "localize/sparse", *QUICK, "--model", "room-centre", "--out", "out"]
+    assert "x_error_m" in cli(*x_error, *command).out
+    (row,) = json.loads(Path("out/metrics.json").read_text())["rows"]
+    scenes = load_config("localize/sparse", QUICK).datamodule().scenes["test"]
+    errors = [abs(scenes[i].talker[0] - scenes[i].room.size[0] / 2) for i in range(2)]
+    assert row["x_error_m"] == pytest.approx(np.mean(errors), abs=1e-4)
+    assert not cli("report", "out", "--out", "page.html").error
+    assert re.search(r"<th[^>]*>x_error_m<", Path("page.html").read_text(encoding="utf-8"))
 
 
 def test_the_example_is_short():
@@ -102,13 +124,15 @@ def test_a_model_file_names_its_network_and_the_variable_supplies_it(example, mo
     assert load_config("localize/paper", ["model.name=my-network"]).optim.lr == 0.003
 
 
-def test_the_manuals_sweep_trains_the_example(example, cli):
+def test_the_manuals_sweep_trains_the_example(example, x_error, cli):
     manual = (ROOT / "docs" / "plugins.md").read_text(encoding="utf-8")
-    Path("my-sweep.yaml").write_text(re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)[0])
+    (sweep,) = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)
+    Path("my-sweep.yaml").write_text(sweep.replace("mae_m", "x_error_m"))
     settings = [*QUICK, "data.nodes=4", "trainer.max_steps=1", "--count", 1, "--out", "sweep"]
-    result = cli(*example, "sweep", "my-sweep.yaml", *settings)
+    result = cli(*x_error, *example, "sweep", "my-sweep.yaml", *settings)
     assert not result.error and f"--plugin {Path('my_network.py').resolve()} train" in result.out
     assert len(load_file("sweep/trials/000/model.safetensors")["expand.weight"]) == 4
+    assert not cli("report", "sweep", "--out", "page.html").error
 
 
 def test_plugins_reach_the_ranks_of_an_ablations_training(example, round_table, cli):
