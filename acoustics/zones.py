@@ -84,6 +84,11 @@ def check_zones(zones: Sequence[Zone]) -> None:
         require(not a.overlaps(b), f"{pair} overlap (a zone runs counter-clockwise).")
 
 
+def distances(points: np.ndarray) -> np.ndarray:
+    """[point, axis] -> [point, point]"""
+    return np.linalg.norm(points[:, None] - points, axis=-1)
+
+
 def mirror_axis(mics: np.ndarray) -> float | None:
     """The direction, in degrees, of the line that the microphones form when seen from above."""
     _, _, axes = np.linalg.svd(mics[:, :2] - mics[:, :2].mean(0))
@@ -118,7 +123,7 @@ def merged_zones(mics: np.ndarray, zones: Sequence[Zone]) -> list[tuple[Zone, Zo
 
 
 def _tilt(mics: np.ndarray) -> tuple[float, bool]:
-    """Degrees from level, and whether the microphones form a line.
+    """Degrees from level, and whether that is of a slender array's length, and not of a plane.
 
     A tilted line or plane hears a change of elevation as one of azimuth. A solid array does not.
     """
@@ -130,20 +135,25 @@ def _tilt(mics: np.ndarray) -> tuple[float, bool]:
     return 0.0 if solid else 90 - slopes[2], False
 
 
+def is_level_line(mics: np.ndarray) -> bool:
+    """Whether the microphones hear only the angle to one horizontal axis."""
+    tilt, slender = _tilt(mics)
+    return slender and tilt <= LEVEL_LINE_TILT and mirror_axis(mics) is not None
+
+
 def level_mics(mics: np.ndarray) -> np.ndarray:
     """The microphones that a fence uses: all, or the widest level row of a steep array."""
-    tilt, line = _tilt(mics)
-    if tilt <= (MAX_LINE_TILT if line else MAX_PLANE_TILT):
+    tilt, slender = _tilt(mics)
+    if tilt <= (MAX_LINE_TILT if slender else MAX_PLANE_TILT):
         return np.arange(len(mics))
     x, y, z = (mics[:, None] - mics).T
     beside = np.degrees(np.arctan2(abs(z), np.hypot(x, y))) <= LEVEL_LINE_TILT
     return np.flatnonzero(beside[(beside * np.hypot(x, y)).max(1).argmax()])
 
 
-def _distances(points: np.ndarray) -> np.ndarray:
+def _spacings(points: np.ndarray) -> np.ndarray:
     """Of every pair, to a tenth of a millimetre."""
-    first, second = np.triu_indices(len(points), 1)
-    return np.linalg.norm(points[first] - points[second], axis=1).round(4)
+    return distances(points)[np.triu_indices(len(points), 1)].round(4)
 
 
 def check_fence_array(mics: np.ndarray, zones: Sequence[Zone]) -> None:
@@ -152,7 +162,7 @@ def check_fence_array(mics: np.ndarray, zones: Sequence[Zone]) -> None:
         len(mics) <= MAX_FENCE_MICS,
         f"The layout has {len(mics)} microphones; a fence takes up to {MAX_FENCE_MICS}.",
     )
-    if (width := _distances(mics).max()) > MAX_FENCE_WIDTH:
+    if (width := _spacings(mics).max()) > MAX_FENCE_WIDTH:
         raise InputError(_too_wide(mics, width))
     require(
         len(level_mics(mics)) > 1,
@@ -165,18 +175,18 @@ def check_fence_array(mics: np.ndarray, zones: Sequence[Zone]) -> None:
 def weaknesses(mics: np.ndarray, zones: Sequence[Zone]) -> list[str]:
     """A sentence for each way in which these microphones serve the zones less well than most."""
     notes = []
-    tilt, line = _tilt(mics)
-    if tilt > (LEVEL_LINE_TILT if line else LEVEL_PLANE_TILT):
+    tilt, slender = _tilt(mics)
+    if tilt > (LEVEL_LINE_TILT if slender else LEVEL_PLANE_TILT):
         notes.append(
             f"The array is tilted by {tilt:.0f}°, so a talker well above or below it may go to "
             "the wrong zone."
         )
-    if (across := _distances(mics[:, :2]).max()) < SMALL_WIDTH:
+    if (across := _spacings(mics[:, :2]).max()) < SMALL_WIDTH:
         notes.append(
             f"Seen from above, the array is only {100 * across:.2g} cm across, so it parts talkers "
             "poorly unless its microphones are closely matched. Positions are in metres."
         )
-    nearest = _distances(mics).min()
+    nearest = _spacings(mics).min()
     if nearest > (SPARSE_SPACING if mirror_axis(mics) is None else SPARSE_LINE_SPACING):
         notes.append(
             f"The nearest two microphones are {nearest:.2f} m apart, so talkers outside a zone "

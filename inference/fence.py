@@ -18,13 +18,12 @@ from ..acoustics.recording import Recording
 from ..acoustics.zones import check_fence_array, level_mics, merged_zones, weaknesses
 from ..networks.fencing import FenceNetwork
 from ..networks.streaming import Streamer
-from ..processing.channel_watch import ChannelWatch, Plan, since
+from ..processing.channel_watch import SLIGHT_GAIN, ChannelWatch, Plan, since
 from ..processing.channels import Mending
 from ..support.errors import InputError, require
 from .model_files import Model, load_model
 
 STREAM_BLOCK = 2**14  # samples; about the most that a streamer is given at once
-SLIGHT_GAIN = 0.2  # a change that a network's memory stays good through
 # A fence that cannot stream takes a file in stretches, with some context on either side.
 FILE_STRETCH, FILE_CONTEXT = 2**17, 2**14  # samples
 ALL_MICS = slice(None)
@@ -59,6 +58,8 @@ class FenceStream:
         if self.watch:
             for change in self.watch.hear(block):
                 self.plan.add(change.found, change.mending)
+            self.watch.require_usable()
+            _give_notices(self.watch)
         waiting, ready = np.concatenate([self.waiting, block], axis=1), [self.ready]
         whole = self._whole_hops(waiting.shape[1])
         for first, last, mending in self.plan.advance(whole):
@@ -153,11 +154,11 @@ class Fence:
             )
 
     def tell(self, mending: Mending, sample: int, said: set[str]) -> None:
-        """Warns of each fault once, however its gain is revised."""
+        """Warns of each fault once, however its gain or its cause is revised."""
         known = self._array_notes(ALL_MICS)
         new = [note for note in self._array_notes(mending.kept) if note not in known]
         for note in (*mending.notes, *new):
-            if (fault := re.sub(r"\d+ dB", "", note)) not in said:
+            if (fault := re.sub(r"\d+ dB|: (it|they) hold.*", "", note)) not in said:
                 said.add(fault)
                 warnings.warn(since(sample) + note, stacklevel=2)
 
@@ -187,7 +188,9 @@ class Fence:
 
     def separate_recording(self, recording: Recording) -> Iterator[np.ndarray]:
         """[zone, sample] blocks at the recording's rate, which add up to its length."""
-        plan = Plan.of(recording, self.watch())
+        watch = self.watch()
+        plan = Plan.of(recording, watch)
+        _give_notices(watch)
         streamer = self._streamer_or_none(self.array)
         if streamer is None:
             blocks = self._in_stretches(recording, plan)
@@ -215,6 +218,11 @@ class Fence:
                     signals = self.network(given).signals[0].cpu().numpy()
                 yield signals[:, before.shape[1] :][:, first:last]
             before = block[:, -FILE_CONTEXT:]
+
+
+def _give_notices(watch: ChannelWatch) -> None:
+    while watch.notices:
+        warnings.warn(watch.notices.pop(0), stacklevel=3)
 
 
 def _streamed(recording: Recording, stream: FenceStream) -> Iterator[np.ndarray]:

@@ -14,6 +14,7 @@ import soundfile
 from ..acoustics.audio import channel_rows
 from ..acoustics.recording import Recording
 from ..acoustics.zones import folded_name
+from ..processing.channel_count import ChannelCounter
 from ..support.errors import require, unknown
 from ..support.files import protect_inputs, replacing
 from ..support.progress import Meter
@@ -128,6 +129,7 @@ def fence_pipe(
             fence = Fence(fence.model, dataclasses.replace(layout, zones=(chosen,)), fence.device)
     stream = fence.stream()
     hop_bytes = 2 * channels * stream.hop
+    counter = ChannelCounter(channels)
     for count in itertools.count():
         data = source.read(hop_bytes)
         require(
@@ -135,6 +137,13 @@ def fence_pipe(
             "Standard input is a WAV file; send raw PCM (arecord -t raw).",
         )
         samples = np.frombuffer(data, "<i2", len(data) // (2 * channels) * channels)
+        if likely := counter.hear(samples):
+            warnings.warn(
+                f"Standard input seems to have {likely} channels, not {channels}, so the zones may "
+                f"be silent or wrong. Give --channels {likely}, and list the microphones' channels "
+                "in the layout's 'channels'.",
+                stacklevel=2,
+            )
         signal = stream.process(samples.reshape(-1, channels).T)[chosen.name]
         sink.write((32768 * signal).round().clip(-32768, 32767).astype("<i2").tobytes())
         sink.flush()

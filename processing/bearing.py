@@ -1,27 +1,34 @@
 """The direction of the main sound, from microphones too close together to tell its distance.
 
-Where a sound begins, it has no echo yet, so its phases are nearly those of one plane wave. Each
-time-frequency bin with such an onset votes for the directions that explain it.
+Each time-frequency bin where a sound begins votes for the directions that explain it.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from ..acoustics import SAMPLE_RATE, Layout
-from ..acoustics.zones import mirror_axis
+from ..acoustics import Layout
+from ..acoustics.zones import distances, is_level_line, mirror_axis
 from ..support.errors import require
+from .onsets import (
+    Onsets,
+    agreement,
+    correlations,
+    curvatures,
+    extra_paths,
+    find_onsets,
+    lags_a_metre,
+)
 
 COMPACT_METRES = 0.5  # an array up to this wide hears any talker as a plane wave
 MOST_MICS, MOST_ONSETS = 16, 2000
-FRAME, HOP = 256, 64
-LOWEST_HZ = 300
-ECHO_FRAMES = 8  # an onset is louder than all of this many frames before it
-BACKGROUND_MARGIN = 4.0  # and than this many times the background
 SHARPNESS = 6.0  # the inverse of the variance of an onset's phases
 AZIMUTH_STEP = 2.0
-AZIMUTHS, ELEVATIONS = np.arange(0.0, 360, AZIMUTH_STEP), np.arange(-40.0, 81, 10)
+AZIMUTHS, ELEVATIONS = np.arange(0.0, 360, AZIMUTH_STEP), np.arange(-90.0, 91, 10)
+FLAT_ELEVATIONS = np.arange(0.0, 91, 7.5)  # a flat array hears above and below alike
+FLAT_METRES = 0.002
+# Degrees round the best direction, in which the fit is sought.
+FINE_TURNS, FINE_TILTS = np.arange(-2.0, 3), np.arange(-10.0, 11)
 # The error has three parts: what resampling the clip's moments shows; what early echoes add to all
 # of them alike, which grows as the contrast falls under 1; and a talker's height above a line.
 MOMENT_FRAMES, RESAMPLINGS, SAME_TALKER = 25, 200, 25.0
@@ -37,15 +44,8 @@ class Bearing(NamedTuple):
     fit: float  # up to 1, where each pair of microphones has the delay that it implies
 
 
-class Onsets(NamedTuple):
-    phases: np.ndarray  # [onset, mic], complex and of size 1
-    hertz: np.ndarray  # [onset]
-    frames: np.ndarray
-    weights: np.ndarray
-
-
 def is_compact(layout: Layout) -> bool:
-    return bool(np.linalg.norm(layout.mics[:, None] - layout.mics, axis=-1).max() <= COMPACT_METRES)
+    return bool(distances(layout.mics).max() <= COMPACT_METRES)
 
 
 def angle_between(first: np.ndarray | float, second: np.ndarray | float) -> np.ndarray:
@@ -56,49 +56,35 @@ def find_bearing(audio: np.ndarray, layout: Layout) -> Bearing:
     """audio [mic, sample] at 16 kHz."""
     require(np.ptp(layout.mics[:, :2], axis=0).any(), "A vertical array cannot tell a direction.")
     used = np.unique(np.linspace(0, len(audio) - 1, MOST_MICS).round().astype(int))
-    mics, onsets = layout.mics[used], _onsets(audio[used])
+    mics, onsets = layout.mics[used], find_onsets(audio[used], MOST_ONSETS)
     axis = mirror_axis(mics)
     # A level line hears only the angle to its axis, which is taken to be all azimuth.
-    level_line = axis is not None and np.ptp(mics[:, 2]) < 0.1 * np.ptp(mics, axis=0).max()
-    directions = _directions(np.zeros(1) if level_line else ELEVATIONS)
+    level_line, flat = is_level_line(mics), np.ptp(mics[:, 2]) < FLAT_METRES
+    elevations = np.zeros(1) if level_line else FLAT_ELEVATIONS if flat else ELEVATIONS
+    directions = _directions(AZIMUTHS, elevations)
     leads = directions @ (mics - mics.mean(0)).T / layout.speed_of_sound
     # The share of all directions in space that each stands for, as diffuse sound fills them.
     pole = mics[-1] - mics[0] if level_line else np.array([0, 0, 1])
     areas = np.linalg.norm(np.cross(directions, pole), axis=-1)
     votes = _votes(onsets, leads, areas / areas.sum())
     total = votes.sum(0)
-    across, up = np.unravel_index(total.argmax(), total.shape)
-    azimuth = _between_steps(total.max(1))
+    azimuth, elevation = _between_steps(total.max(1)), elevations[total.max(0).argmax()]
+    fit = _fit(onsets, layout.subset(used), azimuth, elevation)
     contrast = float((total.max() - total.mean()) / onsets.weights.sum()) + 1e-6
-    echo_error = max(ECHO_ERROR, ECHO_ERROR / contrast)
+    # Towards the poles, a small change of direction is a large one of azimuth.
+    echo_error = max(ECHO_ERROR, ECHO_ERROR / contrast) / np.cos(np.radians(elevation))
     error = min(180, np.hypot(_resampled_error(votes, onsets.frames, azimuth), echo_error))
     mirror = None
     if axis is not None:
         error = _line_error(error, azimuth, axis) if level_line else error
         azimuth, mirror = _sides(azimuth, axis, layout)
         mirror = None if mirror is None or angle_between(azimuth, mirror) <= error else mirror
-    return Bearing(azimuth, float(error), mirror, contrast, _fit(onsets, leads[across, up]))
+    return Bearing(azimuth, float(error), mirror, contrast, fit)
 
 
-def _onsets(audio: np.ndarray) -> Onsets:
-    frames = sliding_window_view(audio, FRAME, axis=1)[:, ::HOP]
-    hertz = np.fft.rfftfreq(FRAME, 1 / SAMPLE_RATE)
-    band = (hertz > LOWEST_HZ) & (hertz < SAMPLE_RATE / 2)
-    spectra = np.fft.rfft(frames * np.hanning(FRAME).astype(np.float32))[..., band]
-    power = np.square(np.abs(spectra)).mean(0)  # [frame, bin]
-    background = np.quantile(power, 0.2, axis=0) + 1e-7 * power.mean()
-    # The frame just before is left out, since it mostly overlaps this one.
-    before = sliding_window_view(power[:-2], ECHO_FRAMES, axis=0).max(-1)
-    spectra, power = spectra[:, ECHO_FRAMES + 1 :], power[ECHO_FRAMES + 1 :]
-    rise = power / (before + BACKGROUND_MARGIN * background)
-    frame, column = np.unravel_index(np.argsort(rise, axis=None)[-MOST_ONSETS:], rise.shape)
-    phases = np.exp(1j * np.angle(spectra[:, frame, column].T))
-    return Onsets(phases, hertz[band][column], frame, np.log1p(rise[frame, column]))
-
-
-def _directions(elevations: np.ndarray) -> np.ndarray:
+def _directions(azimuths: np.ndarray, elevations: np.ndarray) -> np.ndarray:
     """Unit vectors, [azimuth, elevation, 3]."""
-    turn, tilt = np.meshgrid(np.radians(AZIMUTHS), np.radians(elevations), indexing="ij")
+    turn, tilt = np.meshgrid(np.radians(azimuths), np.radians(elevations), indexing="ij")
     return np.stack([np.cos(turn) * np.cos(tilt), np.sin(turn) * np.cos(tilt), np.sin(tilt)], -1)
 
 
@@ -163,11 +149,10 @@ def _sides(azimuth: float, axis: float, layout: Layout) -> tuple[float, float | 
     return first, second if min(depths) > NO_SPACE_METRES else None
 
 
-def _fit(onsets: Onsets, leads: np.ndarray) -> float:
-    """The pairs' correlations at the delays that `leads` [mic] imply, over their highest ones."""
-    aligned = onsets.phases * np.exp(-2j * np.pi * onsets.hertz[:, None] * leads)
-    first, second = np.triu_indices(len(leads), 1)
-    cross = aligned[:, first] * aligned[:, second].conj() * onsets.weights[:, None]
-    slips = np.arange(-48, 49) / SAMPLE_RATE  # two crossings of the widest compact array
-    correlations = (np.exp(2j * np.pi * slips[:, None] * onsets.hertz) @ cross).real
-    return float(correlations[slips == 0].sum() / correlations.max(0).sum())
+def _fit(onsets: Onsets, layout: Layout, azimuth: float, elevation: float) -> float:
+    """The pairs' correlations at the delays of a talker about there, over their highest ones."""
+    mics, correlation = layout.mics - layout.mics.mean(0), correlations(onsets)
+    directions = _directions(azimuth + FINE_TURNS, elevation + FINE_TILTS)[:, :, None]
+    paths = extra_paths(mics, directions, curvatures(distances(mics).max()))
+    highest = correlation.max(-1)[np.triu_indices(len(mics), 1)].mean()
+    return float(agreement(correlation, paths * lags_a_metre(layout)).max() / highest)

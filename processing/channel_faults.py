@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..acoustics import SAMPLE_RATE, Layout
+from ..acoustics.zones import distances
 
 STEP = 2048  # samples: 128 ms
 BAND_EDGES = np.array([80, 250, 500, 1000, 2000, 4000, 7600])  # Hz
@@ -56,7 +57,7 @@ class Spacing(NamedTuple):
 
     @classmethod
     def of(cls, layout: Layout) -> "Spacing":
-        metres = np.linalg.norm(layout.mics[:, None] - layout.mics, axis=-1)
+        metres = distances(layout.mics)
         cycles = BAND_EDGES[:, None, None] * metres / layout.speed_of_sound
         near = (2 * np.pi * cycles[1:] < NEAR_PHASE) & ~np.eye(len(metres), dtype=bool)
         return cls(near & layout.synchronized, np.sinc(cycles[:-1] + cycles[1:]), metres.max())

@@ -1,7 +1,8 @@
 """The channel check that both tasks share.
 
-Dead channels and copies are left out. Gain and polarity are evened out where the microphones are
-close enough to hear the same low frequencies; further apart, levels differ by nature.
+Dead channels, copies and those out of step are left out. Polarity is mended in any array that a
+fence takes. Gain is evened out where the microphones are close enough to hear the same low
+frequencies; further apart, levels differ by nature.
 """
 
 from collections.abc import Iterable
@@ -10,14 +11,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..acoustics import InputError, Layout
+from ..acoustics.zones import MAX_FENCE_MICS, MAX_FENCE_WIDTH
 from . import channel_faults as signs
 from .channel_faults import COHERENT, INCOHERENT, STEP
+from .channel_timing import MOMENT_STEPS, Timing
 
 LOUD_STEPS, QUIET_STEPS = 48, 16  # that stand for a long recording
 GAIN_TOLERANCE_DB, MENDED_TOLERANCE_DB = 2.2, 0.3
 # Across a smaller array than this, in metres, a slight mismatch outweighs the sound's direction.
 SMALL_ARRAY, SMALL_ARRAY_TOLERANCE_DB = 0.034, 0.3
-SILENT, DEAF = "no signal", "only noise, and not the sound that the others hear"
+# A copy that is this far under its original, or any channel this far under its neighbours, is an
+# open input that picks up the next one.
+FAINT_COPY_DB, FAINT_CHANNEL_DB = 20, 30
+MISSES = 3  # sounds that a channel must miss, unless its neighbours doubt it too
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +41,7 @@ class Mending:
     def is_like(self, other: "Mending", tolerance: float = 0.0) -> bool:
         """Whether it keeps the same channels, with gains that differ by at most that share."""
         same = np.array_equal(self.kept, other.kept)
-        return same and bool((abs(self.gains / other.gains - 1) <= tolerance).all())
+        return same and bool((abs(self.gains - other.gains) <= tolerance * abs(other.gains)).all())
 
 
 def check_channels(blocks: Iterable[np.ndarray], layout: Layout, fewest: int) -> Mending:
@@ -44,6 +50,9 @@ def check_channels(blocks: Iterable[np.ndarray], layout: Layout, fewest: int) ->
     steps = _telling_steps(blocks, len(layout.mics))
     if len(steps):
         faults.update(signs.covariances(steps), recent=len(steps), silent_steps=len(steps))
+    if faults.timing and (not faults.linked or faults.mending().notes):
+        for first in range(0, len(steps), MOMENT_STEPS):
+            faults.listen(np.concatenate(steps[first : first + MOMENT_STEPS], axis=1))
     faults.require(fewest)
     return faults.mending()
 
@@ -77,14 +86,41 @@ class Faults:
     def __init__(self, layout: Layout) -> None:
         self.layout, self.spacing = layout, signs.Spacing.of(layout)
         mics = len(layout.mics)
-        self.silent, self.deaf = np.zeros(mics, bool), np.zeros(mics, bool)
+        self.silent, self.deaf, self.leaking = np.zeros((3, mics), bool)
+        self.shifted, self.absent = np.zeros((2, mics), bool)  # at the onsets of sounds
         self.same = np.zeros((mics, mics), bool)
         self.polarity, self.excess_db = np.ones(mics), np.zeros(mics)
         self.heard = np.zeros(0, int)  # the steps that the last update compared neighbours in
+        self.close = np.zeros((mics, mics))  # the neighbours' coherence there
+        self.linked = False  # whether that told the polarity of all
+        is_array = round(self.spacing.width, 4) <= MAX_FENCE_WIDTH and mics <= MAX_FENCE_MICS
+        self.timing = Timing(layout) if is_array and layout.synchronized else None
 
     @property
     def usable(self) -> np.ndarray:
-        return ~(self.silent | self.deaf | self.same.any(1))
+        return self._own & ~(self.deaf | self.shifted | self.absent)
+
+    @property
+    def _own(self) -> np.ndarray:
+        """The channels that hold a signal of their own."""
+        return ~(self.silent | self.leaking | self.same.any(1))
+
+    def listen(self, moment: np.ndarray) -> bool:
+        """Judges [mic, sample] audio by its onsets. False if they tell nothing."""
+        own = np.flatnonzero(self._own)
+        if not self.timing or len(own) < 2 or not self.timing.hear(moment, own):
+            return False
+        # Where half or more are out of step, nothing says which are right.
+        shifted = self.timing.shifted & self._own
+        self.shifted = shifted & (2 * shifted.sum() < len(own))
+        self.deaf &= ~self.shifted
+        doubted = self.deaf | self.absent | (self.polarity < 0)
+        self.absent = self.timing.misses >= np.where(doubted, 1, MISSES)
+        self.polarity[self.shifted | self.absent] = 1
+        mics = np.flatnonzero(self.usable)
+        if len(mics) > 1 and not self.linked:
+            self.polarity[mics] = self.timing.polarity(mics, self.polarity[mics], self.close)
+        return len(mics) > 1
 
     def update(self, covariance: np.ndarray, recent: int, silent_steps: int) -> None:
         """covariance [step, band, mic, mic]. The last `recent` steps with sound count most."""
@@ -98,12 +134,23 @@ class Faults:
         alone = ~self.spacing.near[0, :, ~(self.silent | self.deaf)].any(0)
         self.deaf = deaf | self.deaf & (steady | ~alone)
 
+        had_own = self._own
         self.same = signs.copies(covariance, self.spacing, recent)
         self.same &= ~(self.deaf | self.silent) & ~(self.deaf | self.silent)[:, None]
+        self._find_leaks(10 * np.log10(power[-recent:].sum((0, 1)) + signs.TINY))
 
-        mics = np.flatnonzero(~(self.silent | deaf | self.same.any(1)))
+        mics = np.flatnonzero(self._own & ~(deaf | self.shifted | self.absent))
         if len(mics) > 1:
             self._compare_neighbours(power[..., mics], coherence[:, mics][..., mics], mics, recent)
+        if (had_own & ~self._own).any():
+            self.deaf &= deaf  # the others were judged by a copy's agreement with its original
+
+    def _find_leaks(self, level_db: np.ndarray) -> None:
+        under = level_db[:, None] < level_db - FAINT_COPY_DB  # [mic, louder mic]
+        # If it is as loud as most of the others, it is the copy that was amplified.
+        faint = under.any(1) & (2 * under[:, self._own].sum(1) >= self._own.sum())
+        self.leaking = faint & (self.leaking | (self.same & under).any(1))
+        self.same &= ~self.leaking & ~self.leaking[:, None]
 
     def _compare_neighbours(
         self, power: np.ndarray, coherence: np.ndarray, mics: np.ndarray, recent: int
@@ -119,9 +166,12 @@ class Faults:
         if 2 * (best > COHERENT).sum() < len(mics):
             return
         witnessed = self.spacing.near[0, mics][:, mics[best > COHERENT]].any(1)
-        self.deaf[mics[witnessed]] = best[witnessed] < INCOHERENT
+        least = np.where(self.deaf[mics], COHERENT, INCOHERENT)
+        self.deaf[mics[witnessed]] = (best < least)[witnessed]
+        self.close[np.ix_(mics, mics)] = usual
         live = ~self.deaf[mics]
         polarity = signs.polarities(usual[live][:, live])
+        self.linked = polarity is not None
         if polarity is not None:
             self.polarity[mics[live]] = polarity
             self._compare_levels(power[self.heard][..., live], mics[live])
@@ -141,6 +191,8 @@ class Faults:
         moved = (low > known + tolerance) | (high < known - tolerance)
         found = np.where(abs(middle) > least / 2, middle, 0)
         self.excess_db[mics] = np.where(moved, found, known)
+        self.leaking |= self.excess_db < -FAINT_CHANNEL_DB
+        self.excess_db[self.leaking] = 0
 
     def _named(self, mics: np.ndarray, one: str, several: str) -> str:
         """Such as 'Channels 1, 2 and 4 are'."""
@@ -151,12 +203,19 @@ class Faults:
 
     def _losses(self) -> list[str]:
         """Why channels cannot be used."""
-        dead = {SILENT: self.silent, DEAF: self.deaf & ~self.silent}
+        unheard = (self.deaf | self.absent) & self._own
+        dead = {
+            "no signal": self.silent,
+            "only a faint trace of the others' sound": self.leaking & ~self.silent,
+            "noise or some other sound, and not what the others hear": unheard,
+        }
         losses = [
             f"{self._named(mics, 'is dead: it holds', 'are dead: they hold')} {cause}"
             for cause, mics in dead.items()
             if mics.any()
         ]
+        if (shifted := self.shifted & self._own & ~unheard).any():
+            losses.append(f"{self._named(shifted, 'is', 'are')} out of step with the others")
         left = self.same.any(1)
         while left.any():
             group = self.same[left.argmax()] | (np.arange(left.size) == left.argmax())

@@ -60,6 +60,25 @@ def test_a_dead_and_an_inverted_channel_do_not_turn_it(localizer, record):
     assert angle_between(found.azimuth, 120) < 3 and len(found.warnings) == 2
 
 
+def test_an_inverted_channel_of_a_wide_ring_does_not_turn_it(localizer, record):
+    audio = record(ROOM, at(70), ring(3, 0.2)) * np.array([[1], [-1], [1]])
+    found = localizer.locate(audio, 16000, Layout.from_dict({"mics": ring(3, 0.2)}))
+    assert angle_between(found.azimuth, 70) < 3
+    assert found.warnings == ("Channel 2 is inverted; turned back.",)
+
+
+@pytest.mark.parametrize(
+    ("aside", "errors"), [(0.0, (30, 180)), (0.3, (8, 40)), (0.8, (3, 15)), (1.2, (3, 10))]
+)
+@pytest.mark.parametrize("drop", [0, 0.1], ids=["flat", "solid"])
+def test_a_talker_under_a_ceiling_array(aside, errors, drop, localizer, record):
+    mics = ring(6, 0.2) + np.outer([2, 2 - drop] * 3, [0, 0, 1])
+    audio = record(ROOM, at(70, aside, 0.4), mics, t60=0.3)
+    found = localizer.locate(audio, 16000, Layout.from_dict({"mics": mics}))
+    assert not found.warnings and errors[0] <= found.azimuth_error <= errors[1]
+    assert not aside or angle_between(found.azimuth, 70) < found.azimuth_error
+
+
 def test_swapped_channels_are_noticed(localizer, record):
     audio = record(ROOM, at(10), ring(6, 0.05))[[3, 1, 2, 0, 4, 5]]
     found = localizer.locate(audio, 16000, Layout.from_dict({"mics": ring(6, 0.05)}))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import re
 import resource
 import warnings
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from soundfence.inference import Fence
 from soundfence.inference.fence_command import fence_pipe
 from soundfence.inference.model_files import WEIGHTS, Model
 from soundfence.networks.ddess import DDESS, DDESSOptions
+from soundfence.processing.channel_watch import ChannelWatch
 from soundfence.support.files import write_yaml
 
 MICS = 0.032 * np.array([[1, 0, 0], [0, 1, 0], [-1, 0, 0], [0, -1, 0]])
@@ -88,12 +90,13 @@ def test_a_fault_may_begin_and_end(mic, gain, fence, audio, level_db, error_db):
     assert error_db(np.concatenate(pieces), live) < -70
 
 
+@pytest.mark.filterwarnings("ignore:.*The zones are silent")
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
         (lambda audio: audio[[0, 0, 0, 0]], "Channels 1, 2, 3 and 4 are the same"),
         (lambda audio: broken(audio, [0, 1, 3], 0), "Channels 1, 2 and 4 are dead"),
-        (lambda audio: broken(audio, [0, 1, 3], 0, slice(56000, None)), r"From 3\.\d s: Channels"),
+        (lambda audio: broken(audio, [0, 1, 3], 0, slice(9000, None)), "Channels 1, 2 and 4 are"),
     ],
 )
 def test_what_cannot_be_mended_is_refused(change, cause, fence, audio):
@@ -101,6 +104,89 @@ def test_what_cannot_be_mended_is_refused(change, cause, fence, audio):
         fence.separate(change(audio), 16000)
     with pytest.raises(InputError, match=cause):
         fence_pipe(fence, "front", pcm(change(audio)), io.BytesIO())
+
+
+def test_a_dropout_is_silenced_and_the_rest_is_kept(fence, audio, level_db):
+    faulty = broken(audio, [1, 2, 3], 0, slice(32000, 48000))
+    for run, delay in ((lambda x: fence.separate(x, 16000), 0), (fence.stream().process, 511)):
+        with pytest.warns(UserWarning) as caught:
+            front = run(faulty)["front"][delay:]
+        lost, back = (str(warning.message) for warning in caught)
+        assert re.match(r"From (1\.9|2\.0) s: Channels 2, 3 and 4 are dead.*silent", lost)
+        assert re.match(r"From 3\.[01] s: The channels can be used again", back)
+        assert abs(front[39000:48000]).max() < 1e-5
+        for span in (slice(0, 29000), slice(54000, 73000)):
+            assert abs(level_db(front[span], audio[0, span])) < 1
+
+
+def ring(count, radius):
+    turns = 2 * np.pi * np.arange(count) / count
+    return radius * np.stack([np.cos(turns), np.sin(turns), 0 * turns], axis=1)
+
+
+TWO_PAIRS = np.outer([-0.16, -0.13, 0.13, 0.16], [0, 1, 0])
+WIDE = {"4-ring": ring(4, 0.18), "3-ring": ring(3, 0.5), "two pairs": TWO_PAIRS}
+
+
+@pytest.mark.filterwarnings("ignore:The (microphones lie|nearest two)")
+@pytest.mark.parametrize("mics", WIDE.values(), ids=WIDE)
+def test_polarity_is_mended_across_wide_gaps(mics, fence, talker, level_db):
+    wide = Fence(fence.model, Layout.from_dict({"mics": mics, "zones": {"front": [0, 60]}}))
+    audio = talker(mics, 30)
+    with pytest.warns(UserWarning, match="Channel 2 is inverted") as caught:
+        front = wide.separate(broken(audio, 1, -1), 16000)["front"]
+    assert len(caught) == 1 and abs(level_db(front, audio[0])) < 1
+    with pytest.warns(UserWarning, match="Channel 2 is inverted"):
+        live = wide.stream().process(broken(audio, 1, -1))["front"][511:]
+    assert abs(level_db(live[17000:], audio[0, 17000:-511])) < 2
+
+
+def late(audio, samples):
+    return np.stack([audio[0], np.roll(audio[1], samples), *audio[2:]])
+
+
+@pytest.mark.parametrize(
+    "change", [lambda audio: audio[[0, 2, 1, 3]], lambda audio: late(audio, 3)]
+)
+def test_audio_that_does_not_fit_the_layout(change, fence, talker):
+    audio = change(np.hstack([talker(MICS, 40, voice) for voice in range(3)]))
+    with pytest.raises(InputError, match=r"does not fit the layout.*order of the channels"):
+        fence.separate(audio, 16000)
+    with pytest.warns(UserWarning, match="does not fit the layout") as caught:
+        fence.stream().process(audio)
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize(("samples", "verdict"), [(16, "out of step"), (256, "dead")])
+def test_a_late_channel_gets_one_verdict(samples, verdict, fence, audio, level_db):
+    for run in (lambda x: fence.separate(x, 16000), fence.stream().process):
+        with pytest.warns(UserWarning, match=f"Channel 2 is {verdict}") as caught:
+            front = run(late(audio, samples))["front"]
+        assert len(caught) == 1 and abs(level_db(front[16000:], audio[0, 16000:])) < 1
+
+
+@pytest.mark.parametrize(
+    "mics", [MICS, *WIDE.values(), np.vstack([ring(3, 0.02), [0.8, 0, 0]])], ids=range(5)
+)
+def test_talkers_and_a_melody_are_no_fault(mics, talker):
+    babble = sum(talker(mics, 30 + 115 * voice, voice) for voice in range(3))
+    times = np.arange(4096) / 16000 + mics[:, :1] / 343
+    notes = [
+        np.hanning(4096) * np.sin(2 * np.pi * hertz * times) for hertz in range(900, 4000, 260)
+    ]
+    hiss = 1e-4 * np.random.default_rng(0).standard_normal((len(mics), 4096 * len(notes)))
+    watch = ChannelWatch(Layout(mics), 2, lambda rest: None)
+    assert not list(watch.hear(np.hstack([babble, babble, 0.05 * np.hstack(notes) + hiss])))
+    assert not watch.notices
+
+
+@pytest.mark.parametrize("carried", [6, 8])
+def test_the_pipe_notices_more_channels(carried, fence, audio):
+    device = np.zeros((carried, 30000))
+    device[0], device[1:5] = audio.mean(0)[:30000], audio[:, :30000]
+    with pytest.warns(UserWarning) as caught:
+        fence_pipe(fence, "front", pcm(device), io.BytesIO())
+    assert any(f"Give --channels {carried}" in str(warning.message) for warning in caught)
 
 
 def test_a_line_that_is_left_has_a_mirror_image(audio):
@@ -123,6 +209,9 @@ def test_a_network_for_one_array_needs_every_channel(audio, error_db):
     assert error_db(mended, fence.separate(audio, 16000)["front"]) < -80
     with pytest.raises(InputError, match=r"Channel 2 is dead.*4 are needed"):
         fence.separate(broken(audio, 1, 0), 16000)
+    with pytest.warns(UserWarning, match="Channel 2 is dead.*silent"):
+        gap = fence.separate(broken(audio, 1, 0, slice(10000, None)), 16000)["front"]
+    assert abs(gap[10000:]).max() < 1e-5 < abs(gap[:8000]).max()
 
 
 @pytest.mark.parametrize(("carried", "told"), [(5, None), (6, 6)])

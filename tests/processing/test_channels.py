@@ -85,6 +85,17 @@ def test_both_copies_are_left_out(kind, scene):
     assert mending.notes == ("Channels 2 and 5 are the same signal, duplicated; left out.",)
 
 
+@pytest.mark.parametrize("own_noise", [0, 0.001])
+def test_crosstalk_is_the_dead_one_of_two_copies(own_noise, scene):
+    mending = check(scene, {4: 0.01 * scene.audio[1] + noise(scene.audio[1], own_noise)})
+    assert left_out(scene, mending) == [4]
+    assert len(mending.notes) == 1 and mending.notes[0].startswith("Channel 5 is dead")
+
+
+def test_a_much_louder_copy_does_not_make_its_original_dead(array):
+    assert left_out(array, check(array, {4: 100 * array.audio[1]})) == [1, 4]
+
+
 def test_too_few_channels_are_refused_by_name(room):
     layout = Layout.from_dict({"mics": dict(zip("abcd", room.layout.mics, strict=False))})
     audio = room.audio[[0, 1, 1, 3]] * np.array([[0], [1], [1], [1]])
