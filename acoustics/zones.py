@@ -164,6 +164,10 @@ def check_fence_array(mics: np.ndarray, zones: Sequence[Zone]) -> None:
     )
     if (width := _spacings(mics).max()) > MAX_FENCE_WIDTH:
         raise InputError(_too_wide(mics, width))
+
+
+def check_level(mics: np.ndarray) -> None:
+    """For a fence that takes any array. One that is trained for a single array learns its tilt."""
     require(
         len(level_mics(mics)) > 1,
         "A vertical or tilted array cannot tell azimuth from elevation. A fence needs a plane "

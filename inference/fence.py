@@ -15,7 +15,7 @@ import torch
 from ..acoustics import SAMPLE_RATE, Layout
 from ..acoustics.arrays import Array, FenceInput
 from ..acoustics.recording import Recording
-from ..acoustics.zones import check_fence_array, level_mics, merged_zones, weaknesses
+from ..acoustics.zones import check_fence_array, check_level, level_mics, merged_zones, weaknesses
 from ..networks.fencing import FenceNetwork
 from ..networks.streaming import Streamer
 from ..processing.channel_watch import SLIGHT_GAIN, ChannelWatch, Plan, since
@@ -103,6 +103,8 @@ class FenceStream:
 class Fence:
     def __init__(self, model: Model, layout: Layout, device: str | torch.device = "cpu") -> None:
         check_fence_array(layout.mics, layout.zones)
+        if not model.layout:
+            check_level(layout.mics)
         require(layout.synchronized, "A fence needs microphones that share one clock.")
         check_trained_layout(model, layout)
         self.model, self.layout, self.device = model, layout, torch.device(device)
@@ -142,7 +144,7 @@ class Fence:
 
     def _check_rest(self, rest: Layout) -> None:
         """Refuses microphones that merge zones which the whole array tells apart."""
-        check_fence_array(rest.mics, rest.zones)
+        check_level(rest.mics)
         before, after = (
             merged_zones(one.mics[level_mics(one.mics)], one.zones) for one in (self.layout, rest)
         )
