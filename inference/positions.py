@@ -10,6 +10,7 @@ from ..acoustics import Layout
 from ..acoustics.layout import MIN_NODES
 from ..networks import Network
 from ..networks.locating import Nodes
+from ..processing.activity import loudest_part
 from ..processing.bearing import angle_between
 from ..processing.search import beyond, heightened, widened
 from .answers import Found, cell_centres, extent_of
@@ -28,6 +29,7 @@ UNKNOWNS = 4  # x, y, z and the moment of speaking
 MISTYPED_METRES, THREE_MIC_METRES = 1.0, 0.2  # the usual error of each
 # When the layout is wrong, fewer may fit some place by chance, and so many may fit one loosely.
 CHECKING_MICS, EXACT_METRES = 6, 0.05
+CHECKING_SECONDS = 0.8  # of a clip are enough to see whether leaving one out moves the answer
 ADVICE = (
     "The channels may not be in the layout's order, or its positions may be wrong.",
     "The clocks may not be synchronized; for separate recorders, set 'synchronized: false'.",
@@ -68,8 +70,9 @@ class PositionFinder:
         if count == MIN_NODES:
             return self._at_least(found, MISTYPED_METRES)
         others = np.array([np.delete(np.arange(count), mic) for mic in range(count)])
+        audio = torch.from_numpy(loudest_part(clip, CHECKING_SECONDS)[others]).to(self.device)
         nodes = Nodes.from_layouts([layout.subset(kept) for kept in others], self.device)
-        places = self.network(torch.from_numpy(clip[others]).to(self.device), nodes).position
+        places = self.network(audio, nodes).position
         furthest = np.linalg.norm(places.cpu().numpy() - found.position, axis=1).max()
         return self._at_least(found, float(furthest) + THREE_MIC_METRES * (count == UNKNOWNS))
 

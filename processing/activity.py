@@ -140,6 +140,15 @@ def main_stretches(power: np.ndarray, frames: int, most: int) -> list[int]:
     return [sorted(starts)[int((place + 0.5) * len(starts) / count)] for place in range(count)]
 
 
+def loudest_part(clip: np.ndarray, seconds: float) -> np.ndarray:
+    """[mic, sample]: the stretch with the most sound, which starts a little before a lone clap."""
+    frames, power = round(seconds * FRAMES_A_SECOND), _typical(_powers(clip))[:, 0]
+    if len(power) <= frames:
+        return clip
+    start = int(np.convolve(np.sqrt(power), np.hanning(frames), "valid").argmax())
+    return clip[:, start * FRAME : (start + frames) * FRAME]
+
+
 def stretches(
     recording: Recording, starts: Sequence[int], samples: int, skips: Sequence[int] | None
 ) -> Iterator[np.ndarray]:
