@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,7 +35,6 @@ class SceneLoader:
 
     def __init__(self, data: "SceneDataModule", split: str) -> None:
         self.data, self.split, self.dataset = data, split, data.scenes[split]
-        self.rank, self.ranks = data.ranks()
 
     @property
     def batch_size(self) -> int:
@@ -43,14 +43,16 @@ class SceneLoader:
     @property
     def stride(self) -> int:
         """The scenes in one batch of all ranks."""
-        return self.ranks * self.batch_size
+        return self.data.ranks()[1] * self.batch_size
 
     def __len__(self) -> int:
         return -(-self.dataset.count // self.stride)
 
     def places(self, first: int) -> Iterator[range]:
+        # The rank is read now, since a loader may be made before the ranks have started.
+        own, stride = first + self.data.ranks()[0] * self.batch_size, self.stride
         for batch in range(len(self)):
-            start = first + batch * self.stride + self.rank * self.batch_size
+            start = own + batch * stride
             yield range(start, start + self.batch_size)
 
     def indices(self) -> Iterable[list[int]]:
@@ -85,12 +87,11 @@ class TrainingLoader(SceneLoader):
             return self.data.epoch_batches
         if self.dataset.count:
             return super().__len__()
-        limit = self.data.trainer and self.data.trainer.limit_train_batches
+        limit = getattr(self.data.running_trainer, "limit_train_batches", None)
         return limit if isinstance(limit, int) else EPOCH_BATCHES
 
     def indices(self) -> Iterable[list[int]]:
-        trainer: Any = self.data.trainer
-        overfitting = trainer and trainer.overfit_batches
+        overfitting = getattr(self.data.running_trainer, "overfit_batches", 0)
         first = 0 if overfitting else self.data.consumed
         return ([*map(self._scene_at, places)] for places in self.places(first))
 
@@ -106,8 +107,15 @@ class TrainingLoader(SceneLoader):
             self.data.consumed += self.stride
             yield batch
 
-    # Lightning warns unless the loader has these, but restores it only in the middle of an epoch.
-    # So the DataModule keeps the state.
+    @property
+    def batch_sampler(self) -> Any:
+        """Where Lightning looks for `set_epoch`."""
+        return SimpleNamespace(sampler=self)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Lightning restores no loader between epochs. If no module has, skip the past ones."""
+        self.data.consumed = self.data.consumed or epoch * len(self) * self.stride
+
     def state_dict(self) -> dict[str, Any]:
         return self.data.state_dict()
 

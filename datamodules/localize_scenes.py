@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,6 +33,7 @@ class LocalizeBatch:
     mismatch: Tensor
     scenes: Sequence[Any]  # simulated or recorded; each has an index, a layout and a talker
     cells: int  # along each side of the grid that answers are scored on
+    listed_rooms: Sequence[bool]  # whether each room was named beforehand, and not drawn
 
     @property
     def mixture(self) -> Tensor:
@@ -71,7 +73,11 @@ class LocalizeScenes(Scenes):
             mismatch=to_device(mismatch, talker.device, torch.int64),
             scenes=batch.scenes,
             cells=self.config.cells,
+            listed_rooms=[self._is_listed(scene.layout.room) for scene in batch.scenes],
         )
+
+    def _is_listed(self, room: np.ndarray | None) -> bool:
+        return room is not None and any(room.tolist() in one.listed_rooms for one in self.variants)
 
     def files(self, batch: LocalizeBatch) -> TaskFiles:
         talker = batch.scenes[0].talker

@@ -63,13 +63,17 @@ class ListedRooms(Rooms):
     test_rooms: list[Any] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        for room in (*self.train_rooms, *self.test_rooms):
+        for room in self.listed_rooms:
             numbers = isinstance(room, list) and all(type(side) in (int, float) for side in room)
             require(numbers and len(room) == 3, f"A room must be [x, y, z] in metres, not {room}.")
         super().__post_init__()
 
+    @property
+    def listed_rooms(self) -> list[Any]:
+        return [*self.train_rooms, *self.test_rooms]
+
     def extreme_rooms(self) -> list[np.ndarray]:
-        listed = [np.array(room, float) for room in (*self.train_rooms, *self.test_rooms)]
+        listed = [np.array(room, float) for room in self.listed_rooms]
         return listed + ([] if self.train_rooms and self.test_rooms else super().extreme_rooms())
 
     def idle_keys(self) -> dict[str, Idle]:

@@ -177,4 +177,5 @@ class RecordedScenes(torch.utils.data.Dataset):
             mismatch=audio.new_zeros(len(scenes), dtype=torch.int64),
             scenes=scenes,
             cells=self.config.cells,
+            listed_rooms=[scene.layout.room is not None for scene in scenes],
         )

@@ -2,24 +2,27 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
-from lightning import LightningDataModule
+from lightning import LightningDataModule, Trainer
+from lightning.pytorch.utilities import CombinedLoader
 from torch import distributed
 
 from ..simulators import SimulatorConfig
 from ..support.devices import memory_bytes
 from ..support.errors import require, unknown
+from ..support.plugins import load_plugins
 from .corpus import SPLITS
 from .fence_scenes import FenceScenes
 from .loaders import SceneLoader, TrainingLoader
 from .localize_scenes import LocalizeScenes
 from .manifest import Manifest, RecordedScenes
 from .scenes import Scenes
-from .settings import DEFAULT_SAMPLER
+from .settings import DEFAULT_SAMPLER, DataConfig
 from .workers import default_workers
 
 BYTES_PER_SAMPLE = 16  # at the least: four fp32 copies of the audio exist while it is rendered
@@ -47,14 +50,27 @@ class SceneDataModule(LightningDataModule):
         **keys: Any,
     ) -> None:
         super().__init__()
-        sampler = self.Scenes.find_sampler(keys.get("scenes", DEFAULT_SAMPLER))
-        known = (config or sampler.Settings).key_names()
-        for key in keys.keys() - known:
-            raise unknown("data key", key, known)
-        self.config = dataclasses.replace(config, **keys) if config else sampler.Settings(**keys)
+        load_plugins()
+        self.config = self._settings(config, _plain(keys))
         self.seed, self.seen = seed, seen
         self.scenes = self.datasets(simulator or SimulatorConfig(), training)
-        self._consumed: int | None = None
+        self.consumed = 0  # the place in the stream of training scenes, of all ranks together
+
+    def _settings(self, config: DataConfig | None, keys: dict[str, Any]) -> DataConfig:
+        """The keys are a later layer, as key=value is over a config's file."""
+        values = dataclasses.asdict(config) if config else {}
+        for variant in values.get("variants", {}).values():
+            for key in keys:
+                variant.pop(key, None)
+        kind = self.Scenes.find_sampler((values | keys).get("scenes", DEFAULT_SAMPLER)).Settings
+        known = kind.key_names()
+        for key in keys.keys() - known:
+            raise unknown("data key", key, known)
+        settings = kind(**{key: value for key, value in (values | keys).items() if key in known})
+        for name, why in settings.keys_without_effect().items():
+            key = name.removeprefix("data.").partition(".")[0]
+            require(keys.get(key) in (None, {}), f"{name} would have no effect: {why.reason}.")
+        return settings
 
     def datasets(self, simulator: SimulatorConfig, training: bool) -> dict[str, Any]:
         return {split: self.Scenes(self.config, simulator, self.seed, split) for split in SPLITS}
@@ -73,34 +89,21 @@ class SceneDataModule(LightningDataModule):
         """Of the recordings that a model has seen, once it is trained on this."""
         return self.manifest.marks(self.seen) if self.manifest else self.seen
 
-    @property
-    def consumed(self) -> int:
-        """The training scenes that all ranks have been given."""
-        if self._consumed is not None:
-            return self._consumed
-        # A checkpoint of release 0.1.0 has only its step.
-        trainer = self.trainer
-        batches = trainer.global_step * trainer.accumulate_grad_batches if trainer else 0
-        return batches * self.ranks()[1] * self.config.batch_size
-
-    @consumed.setter
-    def consumed(self, count: int) -> None:
-        self._consumed = count
-
     def state_dict(self) -> dict[str, Any]:
         return {"consumed": self.consumed}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.consumed = state_dict["consumed"]
 
-    def setup(self, stage: str) -> None:
-        if stage == "fit" and self.trainer and not self.trainer.global_step:
-            self._consumed = None  # another training starts from the first scene
+    @property
+    def running_trainer(self) -> Any:
+        """None between a Trainer's calls, when its ranks and limits no longer apply."""
+        return self.trainer if self.trainer and self.trainer.state.status == "running" else None
 
     def ranks(self) -> tuple[int, int]:
         """This one, and how many there are."""
-        if self.trainer:
-            return self.trainer.global_rank, self.trainer.world_size
+        if trainer := self.running_trainer:
+            return trainer.global_rank, trainer.world_size
         if distributed.is_available() and distributed.is_initialized():
             return distributed.get_rank(), distributed.get_world_size()
         return 0, 1
@@ -108,10 +111,9 @@ class SceneDataModule(LightningDataModule):
     def workers(self) -> int:
         if self.config.workers is not None:
             return self.config.workers
-        if not self.trainer:
+        if not (trainer := self.running_trainer):
             return default_workers(torch.cuda.is_available(), ranks_here=1)
-        on_gpu = self.trainer.strategy.root_device.type == "cuda"
-        return default_workers(on_gpu, self.trainer.num_devices)
+        return default_workers(trainer.strategy.root_device.type == "cuda", trainer.num_devices)
 
     def train_dataloader(self) -> SceneLoader:
         return TrainingLoader(self, "train")
@@ -133,6 +135,31 @@ class SceneDataModule(LightningDataModule):
         for scene in scenes:
             groups[scene.shape].append(scene)
         return [self.scenes[split].render(group, device) for group in groups.values()]
+
+
+def attach_data(trainer: Trainer) -> list[SceneDataModule]:
+    """Those that the Trainer was given, themselves or as loaders. Each then knows the Trainer.
+
+    Lightning shows its loaders only once it has asked for their lengths, which is too late.
+    """
+    loops = (trainer.fit_loop, trainer.validate_loop, trainer.test_loop, trainer.predict_loop)
+    given = CombinedLoader([loop._data_source.instance for loop in loops]).flattened
+    owners = [one.data if isinstance(one, SceneLoader) else one for one in given]
+    found = [data for data in owners if isinstance(data, SceneDataModule)]
+    for data in found:
+        data.trainer = trainer
+    return found
+
+
+def _plain(value: Any) -> Any:
+    """As a YAML file would hold it."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, np.ndarray | np.generic | torch.Tensor):
+        return value.tolist()
+    return str(value) if isinstance(value, Path) else value
 
 
 def _check_memory(scenes: Sequence[Any]) -> None:

@@ -122,6 +122,11 @@ class Rooms(Group):
             longest = ends(self.t60)[1]
             check_room(size, longest, longest)
 
+    @property
+    def listed_rooms(self) -> list[Any]:
+        """Those that get figures of their own, as [x, y, z]."""
+        return []
+
     def extreme_rooms(self) -> list[np.ndarray]:
         sizes = zip(ends(self.room_side), ends(self.room_height), strict=True)
         return [np.array([side, side, height], float) for side, height in sizes]

@@ -12,14 +12,16 @@ from soundfence import networks as sf
 class MyNetwork(sf.LocalizerNetwork):
     """SRP-PHAT, with a learned filter on the cross-correlation of each node with the one before."""
 
+    uses_all_weights = True  # in every batch, which spares DDP a search
+
     @dataclass
     class Options:  # each field is a model.* key, which a sweep can vary
-        width: int = 8
+        filters: int = 8
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
-        self.expand = nn.Conv1d(1, options.width, 31, padding="same")
-        self.combine = nn.Conv1d(options.width, 1, 31, padding="same")
+        self.expand = nn.Conv1d(1, options.filters, 31, padding="same")
+        self.combine = nn.Conv1d(options.filters, 1, 31, padding="same")
 
     def forward(self, audio: Tensor, nodes: sf.Nodes) -> sf.Location:
         spectra = torch.fft.rfft(audio)  # [batch, node, bin]

@@ -9,6 +9,7 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
+from torch import Tensor, nn
 
 from ..networks import NETWORKS, Network
 from ..support.errors import InputError, check_version, require, unknown
@@ -18,6 +19,7 @@ from ..support.plugins import HOW_TO_SUPPLY, load_plugins
 FORMAT_VERSION = 1
 FILE_NAME = "model.safetensors"
 WEIGHTS = Path(__file__).parent / "weights"
+COMPILED = "_orig_mod."
 TASK_NOUNS = {"localize": "localizer", "fence": "fence"}
 OTHER_VERSION = "open it with the version of soundfence that trained it"
 
@@ -34,7 +36,7 @@ class Model:
         about = {
             "format_version": FORMAT_VERSION,
             "name": self.name,
-            "options": dataclasses.asdict(self.network.options),
+            "options": self.network.stored_options(),
             "training": self.training,
             "layout": self.layout,
         }
@@ -49,6 +51,12 @@ class Model:
     @property
     def parameters(self) -> int:
         return sum(weight.numel() for weight in self.network.parameters())
+
+
+def named_as_in(module: nn.Module, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """torch.compile puts a word into the names of weights, whether they are saved or loaded."""
+    own = {name.replace(COMPILED, ""): name for name in module.state_dict()}
+    return {own.get(name.replace(COMPILED, ""), name): value for name, value in weights.items()}
 
 
 def load_model(model: str | Path, task: str, changes: Mapping[str, Any] | None = None) -> Model:
@@ -105,7 +113,7 @@ def _read(path: Path, changes: Mapping[str, Any]) -> Model:
     except (KeyError, TypeError, json.JSONDecodeError):
         raise damaged from None
     try:
-        network.load_state_dict(weights)
+        network.load_state_dict(named_as_in(network, weights))
     except RuntimeError:
         require(not changes, f"The weights in {path} do not fit the model options {dict(changes)}.")
         raise InputError(

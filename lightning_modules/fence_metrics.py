@@ -106,7 +106,7 @@ class Perceptual(SceneMetric):
 
     def update(self, preds: Tensor, target: Tensor, double_talk: Tensor | None = None) -> None:
         due = _due(target, double_talk).flatten().tolist()
-        clips = (x.reshape(len(due), -1).cpu().float().numpy() for x in (target, preds))
+        clips = (x.reshape(len(due), -1).float().numpy(force=True) for x in (target, preds))
         for is_due, clean, heard in zip(due, *clips, strict=True):
             self.waiting.append(judge(type(self).measure, clean, heard) if is_due else None)
         self._collect(leave=MAX_WAITING)

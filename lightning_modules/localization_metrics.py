@@ -16,7 +16,7 @@ from .metrics import Z_95, SceneMetric, register_metric
 from .scoreboard import Columns, Scoreboard
 
 NEAR = 0.3
-MAX_ROOMS = 20  # more than these were drawn at random, and mean nothing one by one
+MAX_ROOMS = 20  # more than these mean nothing one by one
 
 
 def error_m(preds: Tensor, target: Tensor) -> Tensor:
@@ -26,7 +26,7 @@ def error_m(preds: Tensor, target: Tensor) -> Tensor:
 
 def _on_grid(preds: Tensor, target: Tensor, low: Tensor, high: Tensor, cells: int) -> Any:
     """The grid, the answers' cells, and the talkers' positions."""
-    found, talker, lows, highs = (x.cpu().double().numpy() for x in (preds, target, low, high))
+    found, talker, lows, highs = (x.double().numpy(force=True) for x in (preds, target, low, high))
     grid = Grid(lows, highs, cells)
     return grid, grid.index(np.nan_to_num(found)), talker[..., :2]
 
@@ -104,10 +104,10 @@ class InsideRadius(SceneMetric):
 
 
 class LocalizationScoreboard(Scoreboard):
-    """A row for each scene, and figures for each room."""
+    """A row for each scene, and figures for each listed room."""
 
     task = "localize"
-    FACTS = ("scene", "width", "depth", "across", "along", "nodes", "radius_m")
+    FACTS = ("scene", "width", "depth", "across", "along", "nodes", "radius_m", "listed_room")
 
     def read(self, batch: Any, output: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         # In double precision and on the CPU, so that a cell's border is the scene's own.
@@ -133,10 +133,12 @@ class LocalizationScoreboard(Scoreboard):
             "along": along,
             "nodes": [batch.audio.shape[1]] * len(talker),
             "radius_m": radius,
+            "listed_room": batch.listed_rooms,
         }
         return inputs, facts
 
     def details(self, columns: Columns) -> dict[str, Any]:
+        columns = {name: all_[columns["listed_room"] > 0] for name, all_ in columns.items()}
         sizes = np.stack([columns["width"], columns["depth"]], axis=1).round(2)
         rooms, room_of = np.unique(sizes, axis=0, return_inverse=True)
         if len(rooms) > min(MAX_ROOMS, max(5, len(sizes) // 2)):

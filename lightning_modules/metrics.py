@@ -19,6 +19,7 @@ MAX_PIECES = 1000  # of a state; a tensor for each of a million scenes would tak
 RESERVED = {
     "scene", "scenes", "row", "room", "rooms", "model", "nodes", "zone", "split", "about", "told",
     "width", "depth", "across", "along", "radius_m", "azimuth", "gain_db", "double_talk",
+    "listed_room",
 }  # fmt: skip
 
 

@@ -26,7 +26,8 @@ class Answer(NamedTuple):
 
 
 class Scoring(Callback):
-    """Afterwards, `scores[split][label]` holds the summary and each scene's row.
+    """Afterwards, `scores[split][label]` holds the summary and each scene's row. With several
+    loaders, `split` and the logged names end in /dataloader_idx_N, as Lightning's own do.
 
     The first scenes' pictures and audio go into the folder `media`, and to W&B if it is a logger.
     """
@@ -45,7 +46,7 @@ class Scoring(Callback):
 
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.split = "test" if trainer.testing else "valid"
-        self.boards = {label: self.Board().to(pl_module.device) for label in self.labels}
+        self.boards: dict[int, dict[Label, Scoreboard]] = {}  # by loader
 
     def on_validation_batch_end(
         self,
@@ -56,12 +57,15 @@ class Scoring(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
+        if dataloader_idx not in self.boards:
+            boards = {label: self.Board().to(pl_module.device) for label in self.labels}
+            self.boards[dataloader_idx] = boards
         for answer in outputs:
-            self.boards[answer.label].update(answer.batch, answer.output)
+            self.boards[dataloader_idx][answer.label].update(answer.batch, answer.output)
             if self.media and trainer.is_global_zero and not trainer.sanity_checking:
-                self._show(answer, Path(self.media), trainer)
+                self._show(answer, Path(self.media), trainer, dataloader_idx)
 
-    def _show(self, answer: Answer, folder: Path, trainer: Trainer) -> None:
+    def _show(self, answer: Answer, folder: Path, trainer: Trainer, loader: int) -> None:
         name, nodes = answer.label
         if nodes != self.labels[-1][1]:
             return
@@ -69,20 +73,30 @@ class Scoring(Callback):
         for place, scene in enumerate(answer.batch.scenes):
             if scene.index < (EXAMPLES if len(self.labels) == 1 else 1):
                 model = f"model{place_of_model + 1}-" if len(self.labels) > 1 else ""
-                stem = folder / f"{self.split}-{model}scene{scene.index}"
+                split = f"{self.split}{loader or ''}"
+                stem = folder / f"{split}-{model}scene{scene.index}"
                 log_media(trainer, self.illustrate(answer.batch, answer.output, place, stem))
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        boards, self.boards = self.boards, {}
-        scores = {label: board.compute(trainer.world_size > 1) for label, board in boards.items()}
-        if trainer.sanity_checking:
-            return
-        self.scores[self.split], self.scored_at = scores, trainer.global_step
-        if len(scores) == 1:
-            for name, value in flatten(scores[self.labels[0]].summary).items():
-                # All ranks hold the same figures already; Lightning warns unless it averages them.
-                shown = name == self.headline
-                pl_module.log(f"{self.split}/{name}", float(value), shown, sync_dist=True)
+        loaders, self.boards = self.boards, {}
+        for loader, boards in loaders.items():
+            scores = {label: one.compute(trainer.world_size > 1) for label, one in boards.items()}
+            if trainer.sanity_checking:
+                continue
+            suffix = f"/dataloader_idx_{loader}" if len(loaders) > 1 else ""
+            self.scores[self.split + suffix], self.scored_at = scores, trainer.global_step
+            if len(scores) == 1:
+                self._log(pl_module, scores[self.labels[0]], suffix)
+
+    def _log(self, module: LightningModule, scores: Scores, suffix: str) -> None:
+        for name, value in flatten(scores.summary).items():
+            module.log(
+                f"{self.split}/{name}{suffix}",
+                float(value),
+                prog_bar=name == self.headline,
+                sync_dist=True,  # all ranks hold the same figures, but Lightning would warn
+                add_dataloader_idx=False,
+            )
 
     on_test_epoch_start = on_validation_epoch_start
     on_test_batch_end = on_validation_batch_end

@@ -46,6 +46,12 @@ NETWORKS: dict[str, type[Network]] = {
 # Of each network that `register_network` has added. The others' are in configs/recipes.yaml.
 RECIPES: dict[str, Mapping[str, Any]] = {}
 RECIPE_SECTIONS = ("data", "simulator", "optim", "trainer")
+# A recipe must not change the scenes that networks are compared on. These keys leave them alone.
+TRAINING_KEYS = {
+    "data": ("batch_size", "group_size", "train_nodes", "train_scenes", "train_seconds", "workers"),
+    "simulator": ("train_length", "train_oversample"),
+}
+SCORING_LIMITS = ("limit_val_batches", "limit_test_batches")
 Kind = TypeVar("Kind", bound=type[Network])
 
 
@@ -60,6 +66,12 @@ def register_network(name: str, recipe: Mapping[str, Any] | None = None) -> Call
             section in RECIPE_SECTIONS and isinstance(keys, dict),
             f"A recipe holds a dict for any of {', '.join(RECIPE_SECTIONS)}, not '{section}'.",
         )
+        for key in keys:
+            require(
+                key in TRAINING_KEYS.get(section, keys) and key not in SCORING_LIMITS,
+                f"A recipe sets only how its network trains; {section}.{key} belongs in a config, "
+                "where it holds for all the networks that are compared.",
+            )
 
     def decorate(kind: Kind) -> Kind:
         require(

@@ -1,5 +1,6 @@
 """What every network has in common."""
 
+import json
 from dataclasses import MISSING, dataclass, fields
 from typing import Any, ClassVar
 
@@ -22,6 +23,8 @@ class Network(nn.Module):
 
     task: ClassVar[str]
     Options: ClassVar[type] = NoOptions
+    # Whether every batch's loss depends on every weight. DDP then need not search for the others.
+    uses_all_weights: ClassVar[bool] = False
 
     def __init__(self, options: Any = None) -> None:
         super().__init__()
@@ -29,6 +32,21 @@ class Network(nn.Module):
 
     def loss(self, batch: Any) -> Tensor:
         raise NotImplementedError
+
+    def stored_options(self) -> dict[str, Any]:
+        """As model files and checkpoints hold them."""
+        values = {
+            option.name: getattr(self.options, option.name) for option in fields(self.options)
+        }
+        for key, value in values.items():
+            try:
+                json.dumps(value)
+            except TypeError:
+                raise InputError(
+                    f"{type(self).__name__}.Options.{key} is of type {type(value).__name__}, but a "
+                    "model file can rebuild only numbers, text, None, and lists or dicts of them."
+                ) from None
+        return values
 
     @classmethod
     def learns(cls) -> bool:
@@ -47,6 +65,7 @@ class Network(nn.Module):
         network = cls(options)
         # Its model file would hold the defaults, whatever it was trained with.
         require(network.options is options, f"{name} must call super().__init__(options).")
+        network.stored_options()
         # It would be taken to need no training, and be scored with random weights.
         require(
             cls.learns() or not any(w.requires_grad for w in network.parameters()),

@@ -1,6 +1,7 @@
 """A checked config, and the parts that it builds."""
 
 import dataclasses
+import logging
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,10 +10,12 @@ import torch
 
 from ...datamodules.module import SceneDataModule
 from ...inference.model_files import Model, load_model
-from ...lightning_modules.modules import TaskModule
+from ...lightning_modules.modules import SEEN, TaskModule, seeded
 from ...support.errors import require
 from ..training.held_out import seen_by
 from .tasks import TASKS, Task
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -32,6 +35,7 @@ class Config:
     def __post_init__(self) -> None:
         # Noted before the defaults are filled in: `init` keeps its own values of the others.
         self.stated_options = set(self.model) if isinstance(self.model, dict) else set()
+        self.recipe_warning = ""
 
     @property
     def parts(self) -> Task:
@@ -50,12 +54,16 @@ class Config:
 
     def module(self, fresh: bool = False) -> TaskModule:
         """With the weights of `init`, unless they are to be `fresh`, or else those of `seed`."""
-        torch.manual_seed(self.seed)
-        start = self._init_model().network.train() if self.init and not fresh else None
+        if self.recipe_warning:
+            log.warning("%s", self.recipe_warning)
         optim = dataclasses.asdict(self.optim)
-        network = self.model["name"] if start is None else start
-        module = self.parts.Module(network, self.options, optim.pop("name"), **optim)
+        with seeded(self.seed, torch.device("cpu")):
+            start = self._init_model() if self.init and not fresh else None
+            network = start.network.train() if start else self.model["name"]
+            module = self.parts.Module(network, self.options, optim.pop("name"), **optim)
         module.budget["fine_tuned"] = self.init is not None
+        if start:
+            module.budget[SEEN] = sorted(seen_by(start, self.data))
         return module
 
     def _init_model(self) -> Model:

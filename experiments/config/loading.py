@@ -15,7 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from ...datamodules.settings import DEFAULT_SAMPLER, DataConfig, Idle
 from ...lightning_modules.optimizers import OptimConfig
-from ...lightning_modules.tracking import WandbConfig
+from ...lightning_modules.tracking import WandbConfig, flatten
 from ...networks import NETWORKS, RECIPES
 from ...simulators import SimulatorConfig
 from ...support.errors import InputError, require, unknown
@@ -90,10 +90,34 @@ def _shipped_recipes() -> dict[str, Any]:
     return read_yaml(CONFIGS / "recipes.yaml")
 
 
+def _recipe(network: str) -> Mapping[str, Any]:
+    return RECIPES.get(network) or _shipped_recipes().get(network, {})
+
+
+def _recipe_warning(network: str, layers: Sequence[Layer]) -> str:
+    """Names the settings that a file made for another network, and that win over this one's."""
+    names = [select(layer.values, "model.name") for layer in layers]
+    others = [place for place, name in enumerate(names) if name not in (None, network)]
+    if not others:
+        return ""
+    earlier, later = layers[: others[-1] + 1], layers[others[-1] + 1 :]
+    own = flatten({"optim": vars(OptimConfig())}, joint=".") | flatten(_recipe(network), joint=".")
+    borrowed = [
+        f"{key}={value} (its own is {own[key]})"
+        for key, value in flatten(plain(merged(earlier)), joint=".").items()
+        if own.get(key, value) != value and not any(_states(layer, key) for layer in later)
+    ]
+    if not borrowed:
+        return ""
+    return (
+        f"{network} trains with what {earlier[-1].file} sets for {names[others[-1]]}: "
+        f"{', '.join(borrowed)}. For its own recipe, use a config that names no network."
+    )
+
+
 def _over_recipe(network: str, stated: dict[str, Any]) -> dict[str, Any]:
-    recipes = _shipped_recipes()
-    tree = OmegaConf.create(recipes["all"])
-    for values in (RECIPES.get(network) or recipes.get(network, {}), stated):
+    tree = OmegaConf.create(_shipped_recipes()["all"])
+    for values in (_recipe(network), stated):
         if keys_under(values, "trainer").keys() & {"max_time", "max_epochs"}:
             tree.trainer.max_steps = -1
         OmegaConf.unsafe_merge(tree, masked(values))  # in place, which spares a copy
@@ -191,4 +215,5 @@ def load_config(name: str | Path, overrides: Sequence[str] = ()) -> Config:
     _check_trainer(config.trainer)
     config.model, overruled = _model_settings(network, config)
     _refuse_idle(layers, idle | overruled)
+    config.recipe_warning = _recipe_warning(network, layers)
     return config

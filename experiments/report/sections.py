@@ -3,6 +3,7 @@
 import base64
 import csv
 import io
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -127,7 +128,10 @@ def _error_panels(scenes: Mapping[str, Columns], note: str = "") -> list[Panel]:
 
 def _curve_panel(runs: Mapping[str, Run]) -> Panel:
     histories = {name: run.history() for name, run in runs.items()}
-    keys = ("train/loss", "valid/mae_m", "valid/accuracy", "valid/si_sdr_db", "valid/pesq_nb")
+    logged = columns_of([row for history in histories.values() for row in history])
+    overall = [key.removeprefix("valid/") for key in logged if re.fullmatch("valid/[^/]+", key)]
+    headlines = [name for task in TASKS.values() for name in task.headline]
+    keys = ["train/loss", *(f"valid/{name}" for name in (*headlines, *added_figures(overall)))]
     return Panel(
         "Training curves", charts=[chart for key in keys for chart in charts.curves(key, histories)]
     )
@@ -173,7 +177,7 @@ def ablation_section(name: str, run: Run) -> Section:
         note += " The published curve is on TIMIT, snapped to cells, with the room's size unknown."
     charted = [*TASKS[task].headline, *added_figures(results[0])]
     panels = [Panel(f"By {axis}", note, [chart(heading(key), key) for key in charted])]
-    for metric in TASKS[task].headline if results[0].get("rooms") else ():
+    for metric in charted if results[0].get("rooms") else ():
         rooms = [
             chart(f"{room.replace('x', ' × ')} m", metric, room) for room in results[0]["rooms"]
         ]

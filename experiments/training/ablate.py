@@ -20,7 +20,7 @@ from ...networks import NETWORKS
 from ...support.errors import InputError, Stopped, require
 from ...support.files import columns_of, parse_yaml, write_csv, write_json, write_text
 from ..config import Config, as_overrides, load_config
-from ..printing import added_figures
+from ..printing import added_figures, figure_names
 from .evaluate import Test, about, model_for, scoring_settings, split_overrides
 from .hardware import Launch, announce
 from .held_out import what_is_scored
@@ -65,7 +65,10 @@ class Ablation:
         return load_config(self.config_name, [*overrides, *most, *single])
 
     def training_overrides(self, name: str, setting: dict[str, Any]) -> list[str]:
-        return [*self.overrides, *as_overrides(setting), f"model.name={name}", "test=false"]
+        """Of the model.* settings, those that this network has."""
+        stated = [*self.overrides, *as_overrides(setting)]
+        own = [item for item in stated if split_overrides([item])[1].keys() <= _option_names(name)]
+        return [*own, f"model.name={name}", "test=false"]
 
     def ready_models(self, config: Config, setting: dict[str, Any]) -> dict[str, Model]:
         """Those that need no training here. Each takes the model.* settings that it has."""
@@ -73,7 +76,7 @@ class Ablation:
         models, used = {}, set()
         for name in self.models:
             if self.trains(name):
-                used |= set(changes)
+                used |= _option_names(name)
                 continue
             options = vars(model_for(config, name, {}).network.options)
             models[name] = model_for(
@@ -119,6 +122,10 @@ class Ablation:
             parts += [files_fingerprint([model.file]) for model in models if model.file]
             parts.append(data_fingerprints(config))
         return digest(parts)
+
+
+def _option_names(network: str) -> set[str]:
+    return {option.name for option in dataclasses.fields(NETWORKS[network].Options)}
 
 
 def _finish_training(folder: Path, config_name: str, overrides: Sequence[str]) -> None:
@@ -219,7 +226,7 @@ def ablate(
 def table_row(result: dict[str, Any]) -> dict[str, Any]:
     row = {key: value for key, value in result.items() if key not in ("rooms", "about")}
     for room, figures in result.get("rooms", {}).items():
-        row |= {f"{key}_{room}": figures[key] for key in ("mae_m", "accuracy")}
+        row |= {f"{key}_{room}": figures[key] for key in figure_names(figures)}
     return row | {"told": result["about"].get("told", "")}
 
 

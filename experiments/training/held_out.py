@@ -8,29 +8,36 @@ from ...datamodules.manifest import Manifest
 from ...datamodules.module import SceneDataModule
 from ...datamodules.settings import DataConfig
 from ...inference.model_files import FILE_NAME, WEIGHTS, Model
-from ...lightning_modules.modules import SEEN
+from ...lightning_modules.modules import SEEN, SPEECH
 from ...support.errors import InputError
 from ...support.files import read_yaml
 
+UNKNOWN = "unknown"  # among the marks of a model that may have seen any recording
+
 
 def seen_by(model: Model, data: DataConfig) -> set[str]:
+    if not model.file or model.file.parent == WEIGHTS:
+        return set()
+    if SPEECH not in model.training:
+        return {*model.training.get(SEEN, ()), UNKNOWN}
     if SEEN in model.training:
         return set(model.training[SEEN])
-    manifest = getattr(data, "manifest", None)
-    if not manifest or not model.file or model.file.parent == WEIGHTS:
-        return set()
     # Release 0.1.0 stored no marks. Its run folder names the manifest; a lone file can only say
-    # that it may have had one, which is then taken to be this.
-    stored = model.file.with_name("config.yaml")
+    # that it may have had one, which for a fine-tuned model is taken to be this.
+    stored, manifest = model.file.with_name("config.yaml"), getattr(data, "manifest", None)
     if model.file.name == FILE_NAME and stored.is_file():
         own = read_yaml(stored).get("data", {}).get("manifest")
-    else:
-        tuned = model.training.get("fine_tuned") and model.training.get("speech") == "recorded"
-        own = manifest if tuned else None
-    with suppress(InputError):  # nothing can have been trained on that manifest
-        if own:
-            return Manifest(Path(own if Path(own).is_file() else manifest)).marks()
-    return set()
+        if not own:
+            return set()
+        manifest = own if Path(own).is_file() else manifest
+    elif model.training[SPEECH] != "recorded":
+        return set()
+    elif not model.training.get("fine_tuned"):
+        return {UNKNOWN}
+    with suppress(InputError):  # it was not trained on a manifest that cannot be split
+        if manifest:
+            return Manifest(Path(manifest)).marks()
+    return {UNKNOWN}
 
 
 def what_is_scored(data: SceneDataModule) -> dict[str, Any]:
@@ -43,4 +50,9 @@ def what_is_scored(data: SceneDataModule) -> dict[str, Any]:
         sentence += ": those held out from training and validation"
     elif scored[0].split:
         sentence += f": its {scored[0].split} split"
+    if UNKNOWN in data.seen:
+        sentence += (
+            ". A model has no record of what it was trained on, so it cannot be known whether it "
+            "has learnt from them; save_model(path, data) stores one"
+        )
     return {"scored": f"{sentence}.", "recordings": [str(row.path) for row in scored]}

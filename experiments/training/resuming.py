@@ -36,7 +36,21 @@ def open_training(folder: Path) -> Run | None:
 
 
 def _paths(values: dict[str, Any]) -> dict[str, str]:
-    return {key: values[f"data.{key}"] for key in PATH_KEYS if values.get(f"data.{key}")}
+    """By their keys under `data`, such as noise and variants.quiet.noise."""
+    paths = {}
+    for name, path in values.items():
+        key, kind = name.removeprefix("data."), name.rpartition(".")[2]
+        in_variant = name.startswith("data.variants.") and kind not in NOT_IN_VARIANTS
+        if kind in PATH_KEYS and (key == kind or in_variant) and path and isinstance(path, str):
+            paths[key] = path
+    return paths
+
+
+def _moves(had: dict[str, str], stated: dict[str, str]) -> list[str]:
+    """Stating a path drops it from the variants, so their own paths follow it."""
+    moved = {key: path for key, path in stated.items() if path != had.get(key)}
+    kept = {key: path for key, path in had.items() if key.rpartition(".")[2] in moved}
+    return [f"data.{key}={path}" for key, path in sorted((kept | moved).items())]
 
 
 def _migrations(file: Path) -> list[str]:
@@ -53,7 +67,7 @@ def resumed_config(folder: Path, name: str, overrides: Sequence[str]) -> Config:
     stated = flatten(stated_values(name or file, overrides), joint=".")
     # Files may have moved; `check_data` compares what is in them.
     had = _paths(flatten(stated_values(file, []), joint="."))
-    moves = [f"data.{key}={path}" for key, path in _paths(stated).items() if path != had.get(key)]
+    moves = _moves(had, _paths(stated))
     for key in _paths(stated).keys() - had.keys():
         raise InputError(f"{folder} had no data.{key}, which cannot change when it is resumed.")
     migrations = _migrations(file)
@@ -71,12 +85,13 @@ def resumed_config(folder: Path, name: str, overrides: Sequence[str]) -> Config:
 
 
 def _fingerprint(key: str, path: str) -> str:
-    if key == "manifest":
+    kind = key.rpartition(".")[2]
+    if kind == "manifest":
         return Manifest(Path(path)).fingerprint
-    if key == "layout":
+    if kind == "layout":
         layout = Layout.from_file(path).to_dict()
         return digest([layout["mics"], layout["zones"]])
-    return corpus_fingerprint(path, is_speech=key == "speech")
+    return corpus_fingerprint(path, is_speech=kind == "speech")
 
 
 def data_fingerprints(config: Config) -> dict[str, str]:

@@ -46,6 +46,7 @@ def train(
     monitor, checkpoints = Monitor(), Checkpoints(config.checkpoint_seconds)
     trainer = build_trainer(config.trainer, [monitor, scoring, checkpoints])
     check_backend(config.simulator.backend, trainer.strategy.root_device)
+    torch.manual_seed(config.seed)  # for a network that draws at random when it is scored
     module = config.module(fresh=bool(resumed and _has_weights(resumed)))
     config.model = {"name": name, **module.hparams.options}
     if trainer.is_global_zero:

@@ -91,8 +91,7 @@ def test_ranks_never_share_a_scene(fixed):
         data.trainer = SimpleNamespace(
             global_rank=rank,
             world_size=3,
-            global_step=0,
-            accumulate_grad_batches=1,
+            state=SimpleNamespace(status="running"),
             overfit_batches=0,
             limit_train_batches=1.0,
         )

@@ -9,6 +9,7 @@ import pytest
 import soundfile
 
 from soundfence.acoustics import InputError, Layout, Zone
+from soundfence.datamodules import LocalizationDataModule
 from soundfence.datamodules.fence_samplers import FenceSampler
 from soundfence.datamodules.fence_scenes import FenceScenes
 from soundfence.datamodules.localize_scenes import LocalizeScenes
@@ -116,3 +117,14 @@ def test_a_fences_targets_follow_from_where_a_sampler_puts_its_talkers(monkeypat
     assert batch.parts[0].flatten(1).any(1).tolist() == [False, True, True]
     with pytest.raises(InputError, match="same mics"):
         load_config("fence/poster", ["data.scenes=doorway", "model.name=ddess"])
+
+
+def test_keywords_hold_in_all_variants_may_come_from_numpy_and_must_have_an_effect():
+    config = load_config("localize/default").data
+    keys = {"t60": np.float64(0.3), "train_nodes": (np.int64(4), 5)}
+    stated = load_config("localize/default", ["data.t60=0.3", "data.train_nodes=[4,5]"]).data
+    assert LocalizationDataModule(config, **keys).config == stated
+    assert config == load_config("localize/default").data
+    for idle in ({"point_snr_db": 5}, {"in_cells": True, "wall_margin": 1.0}):
+        with pytest.raises(InputError, match="would have no effect"):
+            LocalizationDataModule(**idle)

@@ -147,3 +147,12 @@ def test_a_later_layer_may_switch_a_files_key_on_or_off(base, lines, override):
 def test_a_value_of_the_wrong_kind_is_a_short_error(lines, override, cause):
     with pytest.raises(InputError, match=cause):
         from_text(f"extends: localize/paper\n{lines}", override)
+
+
+def test_another_networks_settings_are_named_when_they_win_over_the_recipe(caplog):
+    text = "extends: localize/paper\nmodel: {name: e2esl, width: 16}\noptim: {name: adam, lr: 0.1}"
+    from_text(text).module()
+    from_text(text, "model.name=pair-map", "optim.name=adam", "optim.lr=0.2").module()
+    assert not caplog.text
+    from_text(text, "model.name=pair-map").module()
+    assert "optim.name=adam (its own is muon), optim.lr=0.1 (its own is 0.004)" in caplog.text

@@ -10,6 +10,7 @@ import torch
 import yaml
 
 from soundfence.experiments.training.resuming import resumed_config
+from soundfence.inference.model_files import load_model
 from soundfence.lightning_modules import FenceModule
 from soundfence.networks import NETWORKS
 
@@ -62,6 +63,14 @@ def test_a_version_1_checkpoint_loads_in_python():
     assert (module.hparams.network, module.hparams.optimizer) == ("ddess", "muon")
     stored = torch.load(file, weights_only=True)["state_dict"]
     torch.testing.assert_close(module.state_dict(), stored, rtol=0, atol=0)
+
+
+def test_a_finished_version_1_checkpoint_becomes_a_model_file_with_its_array():
+    for stage in ("stopped", "finished"):
+        shutil.copytree(VERSION_1 / stage, "run", dirs_exist_ok=True)
+    FenceModule.load_from_checkpoint("run/checkpoints/last.ckpt").save_model("again.safetensors")
+    again, stored = (load_model(model, "fence") for model in ("again.safetensors", "run"))
+    assert again.layout and again.layout == stored.layout
 
 
 def test_a_finished_version_1_run_is_scored_trained_further_and_reported(cli):

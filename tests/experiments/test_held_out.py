@@ -6,11 +6,13 @@ import shutil
 from pathlib import Path
 
 import pytest
+from lightning import Trainer
 
 from soundfence.experiments.cli.simulate import simulate
 from soundfence.experiments.config import load_config
 from soundfence.experiments.training.train import train
 from soundfence.inference.model_files import load_model
+from soundfence.lightning_modules import LocalizationModule
 
 QUIET = ["localize/recordings", "wandb.mode=disabled"]
 TUNING = ["trainer.max_steps=1", "data.batch_size=1", "data.manifest=lab/six.csv"]
@@ -113,3 +115,28 @@ def test_with_no_test_split_a_run_is_scored_on_what_it_held_out_of_the_train_spl
     )
     assert scored(cli, "two", "lab/two.csv") == {own.path.parent.name}
     assert scored(cli, "srp-phat", "lab/two.csv") == {"scene0000"}
+
+
+def test_loaders_leave_marks_and_a_model_with_none_says_that_it_cannot_know(cli, held_out):
+    config = load_config(QUIET[0], TUNING)
+    data, module = config.datamodule(), config.module()
+    trainer = Trainer(accelerator="cpu", max_steps=1, limit_val_batches=0, barebones=True)
+    trainer.fit(module, data.train_dataloader())
+    module.save_model("loaders.safetensors")
+    wrapped = LocalizationModule(module.network)
+    wrapped.save_model("bare.safetensors")
+    wrapped.save_model("told.safetensors", data)
+    for model in ("loaders.safetensors", "told.safetensors"):
+        assert scored(cli, model, "lab/six.csv") == {held_out}
+
+    load_config(QUIET[0], [*TUNING, "init=bare.safetensors"]).module().save_model(
+        "next.safetensors", data
+    )
+    module.load_state_dict(module.state_dict())
+    module.save_model("replaced.safetensors")
+    LocalizationModule.load_from_checkpoint("run/checkpoints/last.ckpt").save_model(
+        "restored.safetensors"
+    )
+    for name in ("bare", "next", "replaced", "restored"):
+        shown = cli("evaluate", f"{name}.safetensors", *QUIET, "data.manifest=lab/six.csv").out
+        assert ("cannot be known" in shown) == (name != "restored")

@@ -16,8 +16,10 @@ import torch
 from safetensors.torch import load_file
 
 from soundfence.acoustics import InputError
+from soundfence.datamodules import LocalizationDataModule
 from soundfence.datamodules.localize_scenes import LocalizeScenes
 from soundfence.experiments.config import load_config
+from soundfence.experiments.training.ablate import Ablation
 from soundfence.inference import Localizer
 from soundfence.inference.model_files import Model
 from soundfence.lightning_modules import METRICS
@@ -42,6 +44,7 @@ def forgetting(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "path", list(sys.path))
     registries = (NETWORKS, RECIPES, LocalizeScenes.samplers, *METRICS.values())
     tables = [(table, dict(table)) for table in registries]
+    LocalizeScenes.samplers.pop("round-table", None)  # running the manual's code registers it
     yield
     for table, before in tables:
         table.clear()
@@ -96,6 +99,42 @@ def test_a_users_metric_is_scored_and_shown(x_error, cli):
     assert row["x_error_m"] == pytest.approx(np.mean(errors), abs=1e-4)
     assert not cli("report", "out", "--out", "page.html").error
     assert re.search(r"<th[^>]*>x_error_m<", Path("page.html").read_text(encoding="utf-8"))
+    assert row["rooms"] == {}  # they were drawn at random
+
+    listed = ["localize/paper", *QUICK, "data.nodes=3", "--model", "room-centre", "--out", "listed"]
+    assert not cli("ablate", *listed).error
+    (row,) = csv.DictReader(Path("listed/ablation.csv").read_text().splitlines())
+    assert float(row["x_error_m"]) == pytest.approx(
+        (float(row["x_error_m_5x6"]) + float(row["x_error_m_7x8"])) / 2, abs=1e-4
+    )
+
+
+def test_an_ablation_gives_each_network_only_its_own_options(example, monkeypatch):
+    monkeypatch.setenv(VARIABLE, example[1])
+    models, setting = ["my-network", "pair-map"], {"model.width": 32}
+    ablation = Ablation("localize/paper", models, ["model.filters=3"], [], train=True)
+    assert ablation.request([setting])
+    mine, ours = (
+        load_config("localize/paper", ablation.training_overrides(name, setting)) for name in models
+    )
+    assert (mine.options, ours.options["width"]) == ({"filters": 3}, 32)
+    with pytest.raises(InputError, match=r"None of the models has the option model\.wings"):
+        ablation.request([{"model.wings": 2}])
+
+
+def test_a_datamodule_finds_a_plugins_scenes(round_table, monkeypatch):
+    default = load_config("localize/sparse").data
+    monkeypatch.setenv(VARIABLE, round_table[1])
+    for config in (None, default):
+        data = LocalizationDataModule(config, scenes="round-table")
+        assert len(data.scenes["test"][0].mics) >= 3
+
+
+def test_the_manuals_fence_trains(cli):
+    plugin = from_manual("plugins.md", "register_network", "my_fence.py")
+    settings = [*QUICK, "model.name=my-fence", "trainer.max_steps=1", "test=false", "--out", "run"]
+    assert not cli(*plugin, "train", "fence/poster", *settings, "trainer.limit_val_batches=0").error
+    assert load_file("run/model.safetensors")["masks.weight"].shape == (2, 1, 5, 5)
 
 
 def test_the_example_is_short():
@@ -131,7 +170,7 @@ def test_a_model_file_names_its_network_and_the_variable_supplies_it(example, mo
         load_config("localize/paper", ["model.name=my-network"])
 
     monkeypatch.setenv(VARIABLE, "my_network.py")
-    assert Localizer.load("mine.safetensors").model.network.options.width == 3
+    assert Localizer.load("mine.safetensors").model.network.options.filters == 3
     Path("elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
     assert load_config("localize/paper", ["model.name=my-network"]).optim.lr == 0.003
@@ -203,6 +242,23 @@ def test_a_fence_is_scored_and_used_and_prints_nothing_into_the_result(cli):
         (LOCALIZER.replace("mine", "a,b") + "  pass", "line 3: A network needs a name"),
         (LOCALIZER.replace("('mine')", "") + "  pass", "line 3: Give the network a name"),
         (LOCALIZER.replace("'mine'", "'mine', {'lr': 1}") + "  pass", "line 3: A recipe holds"),
+        (
+            LOCALIZER.replace("'mine'", "'mine', {'data': {'lead_in': 0}}") + "  pass",
+            "data.lead_in belongs",
+        ),
+        (
+            LOCALIZER.replace("'mine'", "'mine', {'simulator': {'high_pass': 0}}") + "  pass",
+            "belongs",
+        ),
+        (
+            LOCALIZER.replace("'mine'", "'mine', {'trainer': {'limit_test_batches': 1}}")
+            + "  pass",
+            "belongs",
+        ),
+        (
+            EXAMPLE.read_text().replace("= 8", "= 8\n        inner: object = sf.network.NoOptions"),
+            "can rebuild only",
+        ),
         (LOCALIZER.replace("LocalizerNetwork", "torch.nn.Module") + "  pass", "must be a subclass"),
         (LOCALIZER + "  class Options:\n    width = 3", "must be a @dataclass"),
         (EXAMPLE.read_text().replace("def loss", "def cost"), "no method 'loss'"),
@@ -215,7 +271,7 @@ def test_a_fence_is_scored_and_used_and_prints_nothing_into_the_result(cli):
         (FORWARD + "from_scores(audio[:, 0], nodes)", "[batch=1, x, y], not [1, 8000]"),
         (FORWARD + "Location(nodes.low, nodes.reach, audio)", "position must be [batch=1, xy=2]"),
     ],
-    ids=range(18),
+    ids=range(22),
 )
 def test_a_fault_in_a_plugin_is_a_short_error(code, cause, cli):
     Path("bad.py").write_text(code)

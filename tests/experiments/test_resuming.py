@@ -152,3 +152,16 @@ def test_a_stopped_ablation_says_what_it_kept_and_continues(cli, monkeypatch, nu
     for name in ("ablation.csv", "scenes.csv", "metrics.json"):
         assert Path("out", name).read_text() == Path("whole", name).read_text()
     assert "already exists" in cli(*ablate, "out").error
+
+
+def test_a_variants_noise_may_move_but_not_change(cli):
+    for seed, folder in enumerate(("hum", "fans")):
+        corpus(folder, seed)
+    noise = ["data.point_noise=1", "data.noise=hum", "data.variants={a: {noise: fans}, b: {}}"]
+    assert not cli("train", *TINY, *noise, "--out", "run").error
+    Path("hum").rename("moved")
+    assert not cli("train", "--resume", "run", "data.noise=moved").error
+    assert str(Path("fans").resolve()) in Path("run/config.yaml").read_text()
+    corpus("other", 2)
+    refused = cli("train", "--resume", "run", "data.variants.a.noise=other")
+    assert "data.variants.a.noise does not hold" in refused.error

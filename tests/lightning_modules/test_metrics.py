@@ -61,7 +61,9 @@ def test_the_scoreboard_has_a_row_for_each_scene_in_their_order_and_figures_for_
     for index in (2, 0, 1):
         scene = SimpleNamespace(index=index, layout=layout, talker=TALKERS[index].numpy())
         board.update(
-            SimpleNamespace(scenes=[scene], audio=torch.zeros(1, 4, 1), cells=3),
+            SimpleNamespace(
+                scenes=[scene], audio=torch.zeros(1, 4, 1), cells=3, listed_rooms=[True]
+            ),
             SimpleNamespace(position=FOUND[[index]], radius=torch.tensor([0.3])),
         )
     summary, rows = board.compute()
@@ -223,3 +225,11 @@ def test_a_judge_outlives_the_signals_that_make_training_save():
         return 1.0
 
     assert judge(signalled, np.zeros(1)).score == 1
+
+
+def test_metrics_take_tensors_that_require_gradients(array):
+    found, corners = FOUND.clone().requires_grad_(), (torch.zeros(3, 2), torch.full((3, 2), 6.0))
+    for kind in (CellAccuracy, SnappedMAE):
+        assert kind()(found, TALKERS, *corners, 3) == kind()(FOUND, TALKERS, *corners, 3)
+    clean = torch.from_numpy(array.targets[:1])
+    assert STOI()(clean.clone().requires_grad_(), clean) == pytest.approx(1, abs=1e-3)

@@ -9,15 +9,17 @@ from pathlib import Path
 
 import pytest
 import torch
-from lightning import Callback, Trainer
+from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint, Timer
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.tuner import Tuner
 
 from soundfence.acoustics import InputError
-from soundfence.datamodules import LocalizationDataModule
+from soundfence.datamodules import FenceDataModule, LocalizationDataModule
 from soundfence.experiments import load_config
+from soundfence.experiments.report.sections import _curve_panel
 from soundfence.experiments.sweeps.spec import Spec
+from soundfence.experiments.training.runs import Run
 from soundfence.inference import Fence
 from soundfence.inference.model_files import load_model
 from soundfence.lightning_modules import (
@@ -91,6 +93,7 @@ def test_the_manuals_page_runs():
     assert names["localizer"].model.network.options.width == 8
     assert 0 <= names["figures"]["valid/within_1m"] <= 1
     assert Path("pictures/valid-scene0.png").exists()
+    assert names["signals"].shape == names["mixtures"].targets.shape
 
 
 def test_a_fence_goes_from_a_checkpoint_to_a_model_file_and_scores_as_evaluate_does(cli):
@@ -205,6 +208,100 @@ def test_resuming_in_or_between_epochs_is_exact(saving, recwarn):
     assert not [warning for warning in recwarn if "resumable" in str(warning.message)]
 
 
+def test_loaders_resume_between_epochs_and_follow_the_trainers_limits():
+    limits, saves = {"limit_train_batches": 2, "limit_val_batches": 0}, ModelCheckpoint("saved")
+    fitted(quiet(saves, max_epochs=1, **limits), scenes().train_dataloader())
+    trainer = quiet(max_epochs=2, **limits)
+    assert fitted(trainer, scenes().train_dataloader(), saves.best_model_path).scenes == [2, 3]
+    trainer = quiet(max_steps=1, limit_train_batches=5000, limit_val_batches=0)
+    fitted(trainer, scenes().train_dataloader())
+    assert trainer.num_training_batches == 5000
+
+
+def test_an_own_module_that_resumes_with_a_loader_goes_on_with_the_next_pass():
+    class Own(LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.network = Plain()
+
+        def training_step(self, groups):
+            return self.network.loss(groups[0])
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0.1)
+
+    whole, resumed, saves = Own(), Own(), ModelCheckpoint("saved", "{step}", save_top_k=-1)
+    first, second = (scenes(train_scenes=4, group_size=1).train_dataloader() for _ in range(2))
+    quiet(saves, max_epochs=2).fit(whole, first)
+    quiet(max_epochs=2).fit(resumed, second, ckpt_path="saved/step=4.ckpt")
+    assert resumed.network.scenes == whole.network.scenes[4:] != whole.network.scenes[:4]
+
+
+def test_a_second_fit_goes_on_with_new_scenes_and_adds_to_the_budget():
+    module = LocalizationModule(Plain())
+    for _ in range(2):
+        quiet(max_steps=1, accumulate_grad_batches=2).fit(module, scenes())
+    assert module.network.scenes == [0, 1, 2, 3]
+    assert (module.budget["steps"], module.budget["scenes"]) == (2, 4)
+
+
+def test_random_draws_are_new_in_each_batch_and_the_same_after_resuming():
+    class Drawing(Plain):
+        def loss(self, batch):
+            self.scenes.append(float(torch.rand(())))
+            return self.place.sum()
+
+    def draws(*callbacks, seed=0, checkpoint=None):
+        module, trainer = (
+            LocalizationModule(Drawing()),
+            quiet(*callbacks, max_steps=2, accumulate_grad_batches=2),
+        )
+        trainer.fit(module, scenes(seed=seed), ckpt_path=checkpoint)
+        return module.network.scenes
+
+    whole = draws(ModelCheckpoint("saved", "{step}", every_n_train_steps=1, save_top_k=-1))
+    assert draws(checkpoint="saved/step=1.ckpt") == whole[2:]
+    assert len({*whole, *draws(seed=1)}) == 8
+
+
+def test_building_a_module_leaves_the_global_generator_alone():
+    before = torch.get_rng_state()
+    load_config("localize/paper").module()
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_each_loader_has_its_own_figures():
+    module = LocalizationModule("room-centre")
+    loaders = [scenes(seed=seed).test_dataloader() for seed in (1, 2)]
+    alone = [quiet().test(module, one, verbose=False)[0]["test/mae_m"] for one in loaders]
+    both = quiet().test(module, loaders, verbose=False)
+    assert [both[n][f"test/mae_m/dataloader_idx_{n}"] for n in (0, 1)] == alone
+    assert alone[0] != alone[1] and len(quiet().predict(module, loaders)) == 2
+
+
+def test_a_compiled_network_is_saved_and_resumed_as_the_plain_one():
+    plain = LocalizationModule("e2esl", {"width": 16})
+    module = LocalizationModule(torch.compile(plain.network, backend="eager"))
+    trainer = quiet(max_steps=1, limit_val_batches=0)
+    trainer.fit(module, scenes())
+    trainer.save_checkpoint("compiled.ckpt")
+    module.save_model("compiled.safetensors")
+    opened = LocalizationModule.load_from_checkpoint("compiled.ckpt")
+    for network in (opened.network, load_model("compiled.safetensors", "localize").network):
+        torch.testing.assert_close(network.state_dict(), plain.network.state_dict())
+    quiet(max_steps=2, limit_val_batches=0).fit(module, scenes(), ckpt_path="compiled.ckpt")
+    assert module.budget["steps"] == 2
+
+
+def test_a_precision_or_an_array_that_cannot_work_is_named():
+    with pytest.raises(InputError, match="precision=64-true cannot"):
+        fitted(quiet(max_steps=1, precision="64-true"), scenes())
+    fixed = load_config("fence/poster", QUICK).datamodule()
+    for data, cause in ((fixed, "options={'mics': 3}"), (FenceDataModule(), "same in every scene")):
+        with pytest.raises(InputError, match=cause):
+            quiet(max_steps=1).fit(FenceModule("ddess", {"width": 1}), data)
+
+
 TWO_RANKS = """
 import json, pathlib, sys, lightning
 from soundfence.experiments import load_config
@@ -261,6 +358,8 @@ def test_a_registered_metric_reaches_every_table_and_ranks_a_sweep(cli):
     assert "valid/error_cm" in Path("run/history.jsonl").read_text()
     assert "error_cm" in cli("ablate", *settings, "--model", "room-centre", "--out", "out").out
     assert not cli("report", "run", "--out", "page.html").error
+    curves = _curve_panel({"run": Run.open(Path("run"))}).charts
+    assert "error_cm" in json.dumps(curves)
     for file in ("run/scenes.csv", "out/scenes.csv", "out/ablation.csv", "page.html"):
         assert "error_cm" in Path(file).read_text()
     Path("sweep.yaml").write_text(
