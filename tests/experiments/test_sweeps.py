@@ -278,7 +278,8 @@ def test_logged_in_the_real_client_creates_the_sweep_and_its_agents_run_it(serve
     }
     speech = str(Path(__file__).parents[2] / "datamodules" / "speech")
     monkeypatch.setenv("VOICES", speech)
-    words = ["soundfence", "train", "localize/paper", *TINY, "data.speech=${envvar:VOICES}"]
+    settings = [setting for setting in TINY if not setting.startswith("model.")]
+    words = ["soundfence", "train", "localize/paper", *settings, "data.speech=${envvar:VOICES}"]
     file = sweep_file(parameters, command=[*words, "model.name=my-network"])
     plugin = Path(shutil.copy(Path(__file__).parents[2] / "examples" / "my_network.py", "."))
     command = soundfence_command("--plugin", plugin, "sweep", file, "--out", "out", "--workers", 2)
