@@ -20,7 +20,8 @@ def find_beside_row(
 ) -> Found | None:
     """Searches one side, and then asks which sides have room. `axis` is the row's direction."""
     # Places on the floor plan are complex numbers here, so that turning them is a product.
-    along, centre = np.exp(1j * math.radians(axis)), layout.mics.mean(0) @ [1, 1j, 0]
+    along = np.exp(1j * math.radians((round(axis, 6) + 90) % 180 - 90))
+    centre = layout.mics.mean(0) @ [1, 1j, 0]
     turned = _one_side(layout, centre, along)
     found = replace(finder, centre=np.zeros(3)).find_within(clip, turned)
     if faint and found.warnings:
@@ -30,7 +31,8 @@ def find_beside_row(
     sides = [centre + along * side for side in (place, place.conjugate())]
     while layout.room is None and max(_beyond(layout, side) for side in sides) > 0:
         layout = widened(layout)
-    likelier, mirror = sorted(sides, key=lambda side: _beyond(layout, side))
+    # The side deeper in the room or, as for a compact line, that towards +y.
+    likelier, mirror = sorted(sides, key=lambda side: round(_beyond(layout, side), 2))
 
     extent = extent_of(layout)
     cells = (cell_centres(extent, MAP_SHAPE) - centre) / along
