@@ -98,6 +98,11 @@ def mirror_axis(mics: np.ndarray) -> float | None:
     return float(np.degrees(np.arctan2(axes[0, 1], axes[0, 0])))
 
 
+def towards_plus_x(axis: float) -> float:
+    """Of a line's two directions, the one from -90° up to 90°, whatever the rounding."""
+    return (round(axis, 6) + 90) % 180 - 90
+
+
 def mirrored_zones(mics: np.ndarray, zones: Sequence[Zone]) -> list[tuple[Zone, Zone]]:
     """Each zone that the array cannot tell from its mirror image, with that image."""
     axis = mirror_axis(mics)

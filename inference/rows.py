@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..acoustics import Layout
+from ..acoustics.zones import towards_plus_x
 from ..processing.search import beyond, widened
 from .answers import Found, cell_centres, extent_of
 from .positions import NEAR_WALL, PositionFinder
@@ -20,7 +21,7 @@ def find_beside_row(
 ) -> Found | None:
     """Searches one side, and then asks which sides have room. `axis` is the row's direction."""
     # Places on the floor plan are complex numbers here, so that turning them is a product.
-    along = np.exp(1j * math.radians((round(axis, 6) + 90) % 180 - 90))
+    along = np.exp(1j * math.radians(towards_plus_x(axis)))
     centre = layout.mics.mean(0) @ [1, 1j, 0]
     turned = _one_side(layout, centre, along)
     found = replace(finder, centre=np.zeros(3)).find_within(clip, turned)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..acoustics import Layout
-from ..acoustics.zones import distances, is_level_line, mirror_axis
+from ..acoustics.zones import distances, is_level_line, mirror_axis, towards_plus_x
 from ..support.errors import require
 from .onsets import (
     Onsets,
@@ -136,7 +136,7 @@ def _sides(azimuth: float, axis: float, layout: Layout) -> tuple[float, float | 
 
     With no room, that is the one towards +y, or +x. Behind a line on a wall there is nobody.
     """
-    axis = (round(axis, 6) + 90) % 180 - 90
+    axis = towards_plus_x(axis)
     off_axis = float(angle_between(azimuth, axis))
     sides = [(axis + off_axis) % 360, (axis - off_axis) % 360]
     if layout.room is None:
