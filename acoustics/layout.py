@@ -13,6 +13,7 @@ from ..support.errors import InputError, require, unknown
 from ..support.files import beside, read_yaml
 from ..support.tables import Row, number, read_positions
 from .audio import MAX_MICS, as_channels
+from .recorders import parse_recorders
 from .zones import Zone, check_zones
 
 SPEED_OF_SOUND = 343.0
@@ -27,6 +28,7 @@ KEYS = (
     "channels",
     "position_error",
     "source_height",
+    "recorders",
     "synchronized",
     "speed_of_sound",
     "zones",
@@ -50,6 +52,8 @@ class Layout:
     box: tuple[np.ndarray, np.ndarray] | None = None  # a subset's search box: the whole layout's
     channels: tuple[int, ...] = ()  # each microphone's channel of a recording, from 1
     labels: tuple[str, ...] = ()  # what a subset's microphones are called in the whole layout
+    # The name of each microphone's recorder. Those of one recorder always share a clock.
+    recorders: tuple[str, ...] = ()
 
     @classmethod
     def from_file(cls, path: str | Path) -> "Layout":
@@ -89,11 +93,13 @@ class Layout:
         if "source_height" in given:
             span = _numbers(given["source_height"], "source_height", (1, 2))
             heights = (float(span.min()), float(span.max()))
-        synchronized = given.get("synchronized", True)
+        recorders = parse_recorders(given.get("recorders"), names, len(points))
+        synchronized = given.get("synchronized", len(set(recorders)) <= 1)
         require(isinstance(synchronized, bool), "synchronized must be true or false.")
         speed = number(given.get("speed_of_sound", SPEED_OF_SOUND), "speed_of_sound")
         zones = parse_zones(given.get("zones", {}))
         layout = cls(points, room, error, heights, synchronized, speed, zones, names, tuple(files))
+        layout = replace(layout, recorders=recorders)
         if "channels" in given:
             layout = replace(layout, channels=_channels(given["channels"], len(points)))
         layout._check()
@@ -107,6 +113,11 @@ class Layout:
             "channels": list(self.channels) or None,
             "position_error": self.position_error.round(6).tolist(),
             "source_height": self.source_height and [float(z) for z in self.source_height],
+            "recorders": {
+                name: [self.names[mic] if self.names else mic + 1 for mic in mics]
+                for name, mics in self.recorder_mics().items()
+            }
+            or None,
             "synchronized": self.synchronized,
             "speed_of_sound": float(self.speed_of_sound),
             "zones": {z.name: {"azimuth": [float(z.start), float(z.end)]} for z in self.zones}
@@ -123,8 +134,16 @@ class Layout:
             names=self.names and tuple(self.names[mic] for mic in kept),
             channels=self.channels and tuple(self.channels[mic] for mic in kept),
             labels=tuple(self.label(mic) for mic in kept),
+            recorders=self.recorders and tuple(self.recorders[mic] for mic in kept),
             box=self.search_box(),
         )
+
+    def recorder_mics(self) -> dict[str, list[int]]:
+        """Each recorder's microphones, counted from 0. Empty if the layout names no recorders."""
+        return {
+            name: [mic for mic, own in enumerate(self.recorders) if own == name]
+            for name in dict.fromkeys(self.recorders)
+        }
 
     def label(self, mic: int) -> str:
         """What messages and plots call a microphone."""

@@ -144,3 +144,26 @@ def test_a_failed_write_leaves_the_old_file():
         partial.write_text("half")
         raise RuntimeError
     assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("out.txt", "old")]
+
+
+def test_recorders_are_given_by_name_or_number_and_survive_a_round_trip():
+    mics = {"a": [0, 0], "b": [1, 0], "c": [0, 1]}
+    layout = Layout.from_dict({"mics": mics, "recorders": {"table": ["a", 3], "phone": "b"}})
+    assert layout.recorder_mics() == {"table": [0, 2], "phone": [1]}
+    assert not layout.synchronized
+    assert Layout.from_dict(layout.to_dict()).recorders == layout.recorders
+    assert layout.subset([2, 1]).recorders == ("table", "phone")
+
+
+@pytest.mark.parametrize(
+    ("recorders", "cause"),
+    [
+        ([1, 2, 3], "Give each recorder"),
+        ({"x": [1, 2]}, "lacks 3"),
+        ({"x": [1, 2], "y": [2, 3]}, "2 twice"),
+        ({"x": [0, 1, 2]}, "numbers from 1 to 3"),
+    ],
+)
+def test_wrong_recorders_are_named(recorders, cause):
+    with pytest.raises(InputError, match=cause):
+        Layout.from_dict({"mics": [[0, 0], [1, 0], [0, 1]], "recorders": recorders})
