@@ -100,14 +100,24 @@ class Anywhere(Group):
 
 
 @dataclass
-class Placement(Anywhere):
-    in_cells: bool = False  # nodes lie in distinct cells, and models are told only the cell
+class Heights(Anywhere):
     node_height: Span = span(1.0, 2.0)
     talker_height: Span = span(1.0, 2.0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check("node_height", "talker_height", within=(0, MAX_ROOM_SIDE))
+
+    def check_fit(self, sizes: np.ndarray) -> None:
+        """sizes [room, 3]"""
+        self.check("wall_margin", within=(0, WIDEST_MARGIN * sizes[:, :2].min()))
+        highest = max(ends(self.node_height)[1], ends(self.talker_height)[1])
+        require(highest <= sizes[:, 2].max(), f"A height of {highest:g} m is above the ceiling.")
+
+
+@dataclass
+class Placement(Heights):
+    in_cells: bool = False  # nodes lie in distinct cells, and models are told only the cell
 
     def idle_keys(self) -> dict[str, Idle]:
         unused = Anywhere.key_names() if self.in_cells else []
@@ -159,10 +169,7 @@ class ScatteredNodesData(Faults, Talker, Placement, ListedRooms, LocalizeData):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        sizes = np.array(self.extreme_rooms())
-        self.check("wall_margin", within=(0, WIDEST_MARGIN * sizes[:, :2].min()))
-        highest = max(ends(self.node_height)[1], ends(self.talker_height)[1])
-        require(highest <= sizes[:, 2].max(), f"A height of {highest:g} m is above the ceiling.")
+        self.check_fit(np.array(self.extreme_rooms()))
         most = max(ends(self.nodes)[1], ends(self.train_nodes or 0)[1])
         require(
             not self.in_cells or most <= self.cells**2,

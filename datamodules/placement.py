@@ -9,7 +9,7 @@ import numpy as np
 
 from ..acoustics import Grid
 from ..acoustics.layout import MAX_MICS, UNKNOWN_HEIGHT_ERROR
-from .localize_settings import Placement
+from .localize_settings import Heights
 from .spans import Span, draw_logarithmic, ends
 
 # Lengths are in metres.
@@ -63,7 +63,7 @@ def nodes_in_cells(rng: np.random.Generator, grid: Grid, heights: Span) -> Surve
     return Survey(in_cells(rng, grid, cells, heights), told, error)
 
 
-def nodes_anywhere(rng: np.random.Generator, size: np.ndarray, settings: Placement) -> Survey:
+def nodes_anywhere(rng: np.random.Generator, size: np.ndarray, settings: Heights) -> Survey:
     true = anywhere(rng, size, settings.node_height, settings.wall_margin)
     if rng.random() < settings.clustered:
         true = _clustered(rng, true)

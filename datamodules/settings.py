@@ -173,16 +173,27 @@ class Hardware(Group):
 
 
 @dataclass
-class Sources(Group):
+class Radiation(Group):
+    directivity: Span = 0.0  # 0: sources radiate evenly; 0.5: cardioid
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check("directivity", within=(0, 0.5))
+
+    def draw_radiation(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each source's facing and directivity."""
+        return rng.uniform(0, 360, count), draw(rng, self.directivity, count)
+
+
+@dataclass
+class Sources(Radiation):
     """What both of the default samplers do with their sources."""
 
-    directivity: Span = 0.0  # 0: they radiate evenly; 0.5: cardioid
     point_noise: float = 0.0  # the share of scenes with a noise source
     point_snr_db: Span = span(5.0, 20.0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.check("directivity", within=(0, 0.5))
         self.check("point_noise", within=(0, 1))
         self.check("point_snr_db", within=(-40, 200))
 
@@ -190,10 +201,6 @@ class Sources(Group):
         why = Idle("data.point_noise is 0", ("data.point_noise",))
         idle = {} if self.point_noise else {"point_snr_db": why}
         return super().idle_keys() | idle
-
-    def draw_radiation(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each source's facing and directivity."""
-        return rng.uniform(0, 360, count), draw(rng, self.directivity, count)
 
 
 # One corpus serves all variants, since a speaker who is in two could otherwise be in two splits.

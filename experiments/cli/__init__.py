@@ -15,7 +15,7 @@ from typer.core import TyperCommand
 
 from ...support.errors import InputError, Stopped
 from ...support.plugins import VARIABLE, load_plugins, name_plugins, plugin_fault
-from . import experimenting, fencing, locating
+from . import calibrating, experimenting, fencing, locating, meeting
 
 OUT_OF_MEMORY = "Out of memory. In experiments, lower data.batch_size, data.seconds or data.nodes."
 # What torch's allocators, C++, MKL and libsndfile say in a RuntimeError, and what it means.
@@ -64,6 +64,8 @@ for command in (
     experimenting.ablate,
     experimenting.report,
     locating.locate,
+    *meeting.COMMANDS,
+    *calibrating.COMMANDS,
     fencing.fence,
     fencing.export,
     experimenting.demo,

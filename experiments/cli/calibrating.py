@@ -1,0 +1,3 @@
+"""`soundfence calibrate`."""
+
+COMMANDS = ()

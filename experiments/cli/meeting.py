@@ -1,0 +1,3 @@
+"""`soundfence meeting`."""
+
+COMMANDS = ()
