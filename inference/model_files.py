@@ -16,7 +16,7 @@ from ..support.errors import InputError, check_version, require, unknown
 from ..support.files import replacing
 from ..support.plugins import HOW_TO_SUPPLY, load_plugins
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # of checkpoints too
 FILE_NAME = "model.safetensors"
 WEIGHTS = Path(__file__).parent / "weights"
 COMPILED = "_orig_mod."
@@ -57,6 +57,17 @@ def named_as_in(module: nn.Module, weights: Mapping[str, Tensor]) -> dict[str, T
     """torch.compile puts a word into the names of weights, whether they are saved or loaded."""
     own = {name.replace(COMPILED, ""): name for name in module.state_dict()}
     return {own.get(name.replace(COMPILED, ""), name): value for name, value in weights.items()}
+
+
+def added_since(network: nn.Module, version: int, prefix: str = "") -> dict[str, Tensor]:
+    """The network's own tensors that a file of an older format version lacks."""
+    added = getattr(network, "added_layers", {})
+    layers = tuple(f"{layer}." for since in added if since > version for layer in added[since])
+    return {
+        prefix + name: tensor
+        for name, tensor in network.state_dict().items()
+        if f"{name.replace(COMPILED, '')}.".startswith(layers)
+    }
 
 
 def load_model(model: str | Path, task: str, changes: Mapping[str, Any] | None = None) -> Model:
@@ -113,7 +124,8 @@ def _read(path: Path, changes: Mapping[str, Any]) -> Model:
     except (KeyError, TypeError, json.JSONDecodeError):
         raise damaged from None
     try:
-        network.load_state_dict(named_as_in(network, weights))
+        added = added_since(network, about["format_version"])
+        network.load_state_dict(added | named_as_in(network, weights))
     except RuntimeError:
         require(not changes, f"The weights in {path} do not fit the model options {dict(changes)}.")
         raise InputError(

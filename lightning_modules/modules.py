@@ -14,7 +14,14 @@ from torch import Tensor, nn
 
 from ..datamodules.loaders import TrainingLoader
 from ..datamodules.module import SceneDataModule, attach_data
-from ..inference.model_files import FILE_NAME, Model, load_model, named_as_in
+from ..inference.model_files import (
+    FILE_NAME,
+    FORMAT_VERSION,
+    Model,
+    added_since,
+    load_model,
+    named_as_in,
+)
 from ..networks import NETWORKS
 from ..networks.locating import Location, Nodes
 from ..networks.network import full_precision
@@ -23,10 +30,9 @@ from ..support.errors import InputError, check_version, require, unknown
 from ..support.files import read_yaml
 from ..support.plugins import HOW_TO_SUPPLY, load_plugins
 from .fence_metrics import Fenced
-from .optimizers import OptimConfig, Schedule
+from .optimizers import OptimConfig, Schedule, make_room
 from .scoring import Answer, FenceScoring, LocalizationScoring, Scoring
 
-CHECKPOINT_VERSION = 1
 CASTING_PRECISIONS = ("16-true", "bf16-true", "64-true")
 # Keys in a model's `training`:
 SEEN = "seen"  # the marks of its manifests' rows
@@ -235,15 +241,18 @@ class TaskModule(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         about = {"budget": dict(self.budget), "layout": self.layout}
-        checkpoint["soundfence"] = {"format_version": CHECKPOINT_VERSION, **about}
+        checkpoint["soundfence"] = {"format_version": FORMAT_VERSION, **about}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         require("soundfence" in checkpoint, "That checkpoint is not one of soundfence's.")
         about = checkpoint["soundfence"]
-        check_version("The checkpoint", about["format_version"], CHECKPOINT_VERSION)
+        check_version("The checkpoint", about["format_version"], FORMAT_VERSION)
         known = {"fine_tuned": self.budget["fine_tuned"], "steps": checkpoint["global_step"]}
         self.budget, self.layout = known | about.get("budget", {}), about.get("layout")
-        checkpoint["state_dict"] = named_as_in(self, checkpoint["state_dict"])
+        added = added_since(self.network, about["format_version"], prefix="network.")
+        checkpoint["state_dict"] = added | named_as_in(self, checkpoint["state_dict"])
+        for stored in checkpoint.get("optimizer_states", []):
+            make_room(stored, [name in added for name, _ in self.named_parameters()])
         self._restoring = True
 
     def load_state_dict(self, *arguments: Any, **options: Any) -> Any:

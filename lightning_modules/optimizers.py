@@ -46,6 +46,15 @@ class OptimConfig:
         return kind(network.parameters(), lr=self.lr, weight_decay=self.weight_decay)
 
 
+def make_room(stored: dict[str, Any], is_new: list[bool]) -> None:
+    """Renumbers the state of an optimizer from `build` for a network that has gained weights."""
+    places = [place for place, new in enumerate(is_new) if not new]
+    group = stored["param_groups"][0]
+    if len(group["params"]) == len(places) < len(is_new):
+        stored["state"] = {places[old]: state for old, state in stored["state"].items()}
+        group["params"] = list(range(len(is_new)))
+
+
 def _time_limits(trainer: Any) -> list[Timer]:
     timers = [callback for callback in trainer.callbacks if isinstance(callback, Timer)]
     return [timer for timer in timers if timer.time_remaining() is not None]

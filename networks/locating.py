@@ -1,7 +1,7 @@
 """What a localizer answers, and the geometry that all of them share."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -25,12 +25,35 @@ class Location(NamedTuple):
     height: Tensor | None = None  # [batch]: the likeliest; far less sure than the position
 
 
+class Talkers(NamedTuple):
+    """Everyone who may be talking. A slot holds a talker if its chance is over a half."""
+
+    position: Tensor  # [batch, slot, 2]
+    radius: Tensor  # [batch, slot], as in `Location`
+    chance: Tensor  # [batch, slot]
+
+
+@runtime_checkable
+class CrowdExample(Protocol):
+    """A batch in which everyone who talks is to be found."""
+
+    audio: Tensor  # [batch, node, sample]
+    nodes: Nodes
+    talkers: Tensor  # [batch, talker, 3]; NaN where a scene has fewer than the most
+
+
 class LocalizerNetwork(Network):
     task = "localize"
     told = "room size, node positions and their error, height range"
 
     def forward(self, audio: Tensor, nodes: Nodes) -> Location:
         raise InputError(f"{type(self).__name__} needs a method 'forward(audio, nodes)'.")
+
+    def all_talkers(self, audio: Tensor, nodes: Nodes) -> Talkers:
+        """A network that can tell several talkers apart replaces this."""
+        found = self(audio, nodes)
+        radius = found.radius[:, None]
+        return Talkers(found.position[:, None], radius, torch.ones_like(radius))
 
     def __call__(self, audio: Tensor, nodes: Nodes) -> Location:
         found, batch = super().__call__(audio, nodes), len(audio)

@@ -25,6 +25,9 @@ class Network(nn.Module):
     Options: ClassVar[type] = NoOptions
     # Whether every batch's loss depends on every weight. DDP then need not search for the others.
     uses_all_weights: ClassVar[bool] = False
+    # The layers or tensors that each version of the stored format added, by their dotted names.
+    # Older files lack them, and open with those as they are in a network that is newly built.
+    added_layers: ClassVar[dict[int, tuple[str, ...]]] = {}
 
     def __init__(self, options: Any = None) -> None:
         super().__init__()

@@ -9,21 +9,34 @@
 5. `answer`: the arrivals' `likelihood` is searched to the millimetre, and mixed with the coarse map
    by a learned belief that its peak was the right one. A last layer corrects the radius.
 
+Several talkers at once are sought by `crowd`, which is trained apart.
+
 Features are scaled and shifted to lie about ±1; those bare numbers mean nothing more.
 """
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from ...support.errors import require
-from ..locating import DOUBTS, LocalizationExample, LocalizerNetwork, Location, Nodes, pick
+from ..locating import (
+    DOUBTS,
+    CrowdExample,
+    LocalizationExample,
+    LocalizerNetwork,
+    Location,
+    Nodes,
+    Talkers,
+    pick,
+)
 from ..network import full_precision
 from .answer import Answer, mixed_answer
 from .arrivals import CLUES, time_arrivals
 from .coarse import PAIR_OUTPUTS, CoarseGrid, Guess, delay_scores, distance_scores
+from .crowd import Crowd
 from .distances import DISTANCE_OUTPUTS, Distances, log_distance
 from .echoes import ECHO_FEATURES, read_echoes
 from .layers import HEADS, attention, bounded, mlp, over_nodes
@@ -51,6 +64,7 @@ class PairMapOptions:
 
 class PairMap(LocalizerNetwork):
     Options = PairMapOptions
+    added_layers: ClassVar[dict[int, tuple[str, ...]]] = {2: ("crowd",)}
 
     def __init__(self, options: PairMapOptions) -> None:
         super().__init__(options)
@@ -78,10 +92,18 @@ class PairMap(LocalizerNetwork):
         # A change to the log radius, and the logits of a right layout and of each of DOUBTS.
         self.verdict = head(2 * width + ANSWER_FEATURES + SCENE_FEATURES, 2 + len(DOUBTS))
 
+        self.crowd = Crowd()
+
     def forward(self, audio: Tensor, nodes: Nodes) -> Location:
         return self.analyse(audio, nodes).location
 
+    def all_talkers(self, audio: Tensor, nodes: Nodes) -> Talkers:
+        """Only delays tell talkers apart, and those need one clock."""
+        return self.crowd(audio, nodes) if nodes.synchronized else super().all_talkers(audio, nodes)
+
     def loss(self, batch: LocalizationExample) -> Tensor:
+        if isinstance(batch, CrowdExample):
+            return self.crowd.loss(batch)
         found = self.analyse(batch.audio, batch.nodes)
         with full_precision(batch.audio):
             return scene_losses(found, batch).mean()

@@ -4,18 +4,21 @@ import hashlib
 import json
 import shutil
 from pathlib import Path
+from typing import ClassVar
 
 import pytest
 import torch
 import yaml
+from safetensors.torch import load_file, save_file
 
+from soundfence.acoustics import InputError
 from soundfence.experiments.training.resuming import resumed_config
-from soundfence.inference.model_files import load_model
+from soundfence.inference.model_files import added_since, load_model
 from soundfence.lightning_modules import FenceModule
 from soundfence.networks import NETWORKS
 
 VERSION_1 = Path(__file__).parent / "version1"
-# A digest of each network's tensor names and shapes. Another needs a new format and a migration.
+# A digest of each network's tensor names and shapes. Any more belong in its `added_layers`.
 LAYERS = {
     "pair-map": "8c5daf85c9b0",
     "e2esl": "223e5052d333",
@@ -27,9 +30,44 @@ LAYERS = {
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_version_1_weights_fit_the_networks(name):
-    weights = NETWORKS[name](NETWORKS[name].Options()).state_dict()
-    shapes = sorted((key, [*tensor.shape]) for key, tensor in weights.items())
+    network = NETWORKS[name](NETWORKS[name].Options())
+    weights, added = network.state_dict(), added_since(network, 1)
+    shapes = sorted((key, [*tensor.shape]) for key, tensor in weights.items() if key not in added)
     assert hashlib.sha256(str(shapes).encode()).hexdigest().startswith(LAYERS[name])
+
+
+@pytest.mark.parametrize(
+    ("version", "lacking", "opens"),
+    [(1, "crowd.", True), (2, "crowd.", False), (1, ("crowd.", "belief."), False)],
+)
+def test_a_model_file_may_lack_only_the_layers_that_came_after_it(version, lacking, opens):
+    weights = load_model("default", "localize").network.state_dict()
+    stored = {key: tensor for key, tensor in weights.items() if not key.startswith(lacking)}
+    about = {"name": "pair-map", "options": {}, "training": {}, "layout": None}
+    save_file(stored, "old", {"soundfence": json.dumps(about | {"format_version": version})})
+    if opens:
+        loaded = load_model("old", "localize").network.state_dict()
+        torch.testing.assert_close({key: loaded[key] for key in stored}, stored, rtol=0, atol=0)
+    else:
+        with pytest.raises(InputError, match="do not fit"):
+            load_model("old", "localize")
+
+
+def test_a_version_1_run_resumes_with_its_optimizer_when_its_network_has_grown(cli, monkeypatch):
+    class Grown(NETWORKS["ddess"]):
+        added_layers: ClassVar = {2: ("first",)}
+
+        def __init__(self, options):
+            super().__init__(options)
+            self.first = torch.nn.Parameter(torch.ones(3))  # comes before all the layers' weights
+
+    ends = []
+    for run in ("same", "grown"):
+        shutil.copytree(VERSION_1 / "stopped", run)
+        assert not cli("train", "--resume", run, "test=false").error
+        ends.append(load_file(f"{run}/model.safetensors"))
+        monkeypatch.setitem(NETWORKS, "ddess", Grown)
+    torch.testing.assert_close(ends[1], ends[0] | {"first": torch.ones(3)}, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("task", ["localize", "fence"])

@@ -1,0 +1,79 @@
+"""The classical way to find several talkers: take the best peak, blank its delays, and repeat."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import max_pool1d
+
+from ..acoustics.stft import istft, power_of, stft
+from .correlation import at_lags, block_spectra, cross_correlations, lag_axis, lag_count
+from .locating import (
+    LocalizerNetwork,
+    Location,
+    Nodes,
+    Talkers,
+    box_points,
+    from_position,
+    mean_distances,
+    pick,
+)
+
+ONSET_FRAME, ONSET_RISE = 256, 2.0  # a bin counts as far as its power has just risen so many times
+CLIP_DEVIATIONS = 6.0
+GRID_STEP, MAX_SIDE, HEIGHTS = 0.08, 128, 4
+MOST_NODES = 16  # the first so many are used, since pairs grow with the square
+MOST_TALKERS = 8
+
+
+@dataclass
+class PeelOffOptions:
+    # A peak is a talker if it is so many of the map's deviations above its mean. Chosen on
+    # validation scenes.
+    threshold: float = 5.5
+
+
+class PeelOff(LocalizerNetwork):
+    """Onset-weighted correlations of all pairs, clipped and summed over a grid."""
+
+    Options = PeelOffOptions
+
+    def forward(self, audio: Tensor, nodes: Nodes) -> Location:
+        return from_position(self.all_talkers(audio, nodes).position[:, 0], nodes)
+
+    def all_talkers(self, audio: Tensor, nodes: Nodes) -> Talkers:
+        spectrum = stft(audio / (audio.std(-1, keepdim=True) + 1e-20), ONSET_FRAME)
+        power = power_of(spectrum) + 1e-5
+        onsets = (1 - ONSET_RISE * power.roll(1, dims=-2) / power).clamp(min=0)
+        signals = istft(spectrum * onsets * power.rsqrt(), audio.shape[-1])
+        return peel_off(signals, nodes, self.options.threshold)
+
+
+def peel_off(signals: Tensor, nodes: Nodes, threshold: float) -> Talkers:
+    """signals [batch, node, sample] are whitened."""
+    signals, nodes = signals[:, :MOST_NODES], nodes._replace(mics=nodes.mics[:, :MOST_NODES])
+    first, second = torch.triu_indices(signals.shape[1], signals.shape[1], 1, device=signals.device)
+    lags = lag_count(nodes.longest_lag())
+    spectra = block_spectra(signals, lags), block_spectra(signals, lags, with_margins=True)
+    tables = cross_correlations(*spectra, lags)[:, first, second]
+    tables = (tables / (tables.std(-1, keepdim=True) + 1e-20)).clamp(0, CLIP_DEVIATIONS)
+
+    sides = ((nodes.high - nodes.low).amax(0)[:2] / GRID_STEP).clamp(24, MAX_SIDE).int().tolist()
+    points, step = box_points(nodes.low, nodes.high, (*sides, HEIGHTS))
+    delays = mean_distances(nodes, points) * nodes.samples_per_metre[:, None, None]
+    implied = (delays[:, first] - delays[:, second]).round().long()  # [batch, pair, point]
+    slack = step[:, :2].amax(1) / 2 + nodes.error[:, :2].amax(1)
+    reach = int((slack * nodes.samples_per_metre).max().round())  # in lags
+
+    places, strengths = [], []
+    for _ in range(MOST_TALKERS):
+        plan = at_lags(max_pool1d(tables, 2 * reach + 1, 1, reach), implied).sum(1)
+        strength, best = ((plan - plan.mean(1, True)) / (plan.std(1, keepdim=True) + 1e-9)).max(1)
+        places.append(pick(points, best))
+        strengths.append(strength)
+        taken = pick(implied.mT, best)[..., None]
+        tables = tables * ((lag_axis(tables) - taken).abs() > 2 * reach)
+    place, heard = torch.stack(places, 1), torch.stack(strengths, 1) > threshold
+    heard[:, 0] = True
+    chance = heard.float().cumprod(1)
+    return Talkers(place[..., :2], torch.full_like(chance, torch.nan), chance)
