@@ -50,13 +50,22 @@ def channel_rows(source: object, count: int, mics: int, channels: Sequence[int])
     return [channel - 1 for channel in channels]
 
 
-def as_channels(audio: Any, mics: int, channels: Sequence[int] = ()) -> np.ndarray:
-    """A caller's NumPy or torch [channel, sample] -> [mic, sample]. Integers are scaled to ±1."""
+def as_channels(audio: Any, mics: int | None, channels: Sequence[int] = ()) -> np.ndarray:
+    """A caller's NumPy or torch [channel, sample] -> [mic, sample]. Integers are scaled to ±1.
+
+    With `mics` None, every channel is a microphone.
+    """
     if hasattr(audio, "detach"):
         audio = (audio.float() if audio.is_floating_point() else audio).detach().cpu()
     audio = np.asarray(audio)
     require(audio.ndim == 2, f"Audio must be [channel, sample], not of shape {audio.shape}.")
     count, samples = audio.shape
+    if mics is None:
+        require(
+            1 <= count <= MAX_MICS,
+            f"The audio has {count} channels, not 1 to {MAX_MICS}; it must be [channel, sample].",
+        )
+        mics = count
     transposed = count > max(MAX_MICS, samples, *channels) or (
         not channels and samples == mics != count
     )

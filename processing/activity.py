@@ -168,9 +168,14 @@ def stretches(
 
 
 def start_offsets(recording: Recording) -> list[int]:
-    """The samples to skip on each channel so that all hear the same moments, from their onsets."""
+    """The samples to skip on each channel so that all hear the same moments, from their onsets.
+
+    The channels of one recorder skip alike, so that the delays within an array survive.
+    """
     blocks = islice(recording.blocks(SCAN_BLOCK), ALIGN_SECONDS * SAMPLE_RATE // SCAN_BLOCK)
     powers = np.concatenate([_powers(block)[..., 0] for block in blocks], axis=1)
+    members = recording.recorder_channels()
+    powers = np.stack([powers[channels].mean(0) for channels in members.values()])
     levels = np.log(powers + 0.03 * powers.mean(1, keepdims=True) + 1e-300)
     rises = np.diff(levels, axis=1).clip(0)
     rises -= rises.mean(1, keepdims=True)
@@ -187,6 +192,7 @@ def start_offsets(recording: Recording) -> list[int]:
     small = np.abs(lags) <= 2 * TOLERATED_FRAMES
     clear = fits.max(1) > np.maximum(1.3 * fits[:, small].max(1), 4.5 * fits.std(1))
     if not clear.any():
-        return [0] * len(powers)
+        return [0] * recording.channels
     offsets = np.where(clear, lags[fits.argmax(1)], lags[small][fits[:, small].argmax(1)])
-    return ((offsets - offsets.min()) * FRAME).tolist()
+    skips = dict(zip(members, ((offsets - offsets.min()) * FRAME).tolist(), strict=True))
+    return [skips[name] for name in recording.recorders]

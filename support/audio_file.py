@@ -16,6 +16,7 @@ from .pcm_headers import CONTAINERS, pcm_parts
 
 SUFFIXES = {".wav", ".bwf", ".rf64", ".w64", ".aif", ".aiff", ".aifc", ".caf", ".sph"}
 SUFFIXES |= {".flac", ".ogg", ".oga", ".opus", ".mp3"}
+# libsndfile does not read these. `MediaFile` does, but cannot seek, as a corpus must.
 UNREAD_SUFFIXES = {".m4a", ".m4b", ".aac", ".wma", ".amr", ".3gp", ".3gpp", ".ac3", ".wv", ".mka"}
 UNREAD_SUFFIXES |= {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".mts", ".mpg"}
 CONVERT = "convert it to WAV, as with 'ffmpeg -i IN -vn OUT.wav'"
@@ -47,7 +48,7 @@ def is_unread_format(path: Path) -> bool:
 
 
 def unread_format(path: Path) -> InputError:
-    return InputError(f"{path} is in a format that is not read (m4a, AAC, video…); {CONVERT}.")
+    return InputError(f"{path} is in a format that is not read in a corpus; {CONVERT}.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,8 +68,6 @@ class AudioFile:
             try:
                 found = [_measured(path, part) for part in _parts(content, trust_flac)]
             except (soundfile.SoundFileError, TypeError):
-                if is_unread_format(path) or content.at(4, 4) == b"ftyp":
-                    raise unread_format(path) from None
                 raise InputError(
                     f"{path} is not an audio file, or is damaged; if it plays, {CONVERT}."
                 ) from None

@@ -175,8 +175,8 @@ def test_a_folder_of_crashed_recorders_has_its_full_length():
 
 
 @pytest.mark.parametrize("given", [".", "phone.M4A", "renamed.wav"])
-def test_what_phones_save_is_named_as_a_format_to_convert(given):
+def test_an_mp4_file_with_no_index_is_named_as_damaged(given):
     for name in ("phone.M4A", "renamed.wav"):
         Path(name).write_bytes(b"\0\0\0\x18ftypM4A " + bytes(500))
-    with pytest.raises(InputError, match=r"format that is not read .*ffmpeg"):
+    with pytest.raises(InputError, match=r"truncated or damaged.*ffmpeg"):
         Recording.open(Path(given), on_a_line(2))
