@@ -50,7 +50,7 @@ def test_bare_aac_states_no_delay_and_loses_nothing(error_db):
     assert error_db(audio[:, 1024 : 1024 + 24000], sweep(16000)) < -20
 
 
-@pytest.mark.parametrize("channels", [2, 3, 5])
+@pytest.mark.parametrize("channels", [2, 4, 5])  # other counts have a channel for bass alone
 def test_aac_keeps_the_order_of_its_channels(channels):
     hertz = 400 + 200 * np.arange(channels)
     tones = 0.2 * np.sin(2 * np.pi * hertz[:, None] * np.arange(16000) / 16000)
