@@ -2,7 +2,8 @@
 
 from .fence_samplers import FenceSampler
 from .localize_samplers import LocalizeSampler
-from .module import FenceDataModule, LocalizationDataModule
+from .meeting_samplers import MeetingSampler
+from .module import FenceDataModule, LocalizationDataModule, MeetingDataModule
 from .registration import register_sampler
 
 __all__ = [
@@ -10,5 +11,7 @@ __all__ = [
     "FenceSampler",
     "LocalizationDataModule",
     "LocalizeSampler",
+    "MeetingDataModule",
+    "MeetingSampler",
     "register_sampler",
 ]

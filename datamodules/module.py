@@ -21,6 +21,7 @@ from .fence_scenes import FenceScenes
 from .loaders import SceneLoader, TrainingLoader
 from .localize_scenes import LocalizeScenes
 from .manifest import Manifest, RecordedScenes
+from .meeting_scenes import MeetingScenes
 from .scenes import Scenes
 from .settings import DEFAULT_SAMPLER, DataConfig
 from .workers import default_workers
@@ -188,3 +189,7 @@ class LocalizationDataModule(SceneDataModule):
 
 class FenceDataModule(SceneDataModule):
     Scenes = FenceScenes
+
+
+class MeetingDataModule(SceneDataModule):
+    Scenes = MeetingScenes

@@ -9,10 +9,16 @@ from .fence_samplers import FenceSampler
 from .fence_scenes import FenceScenes
 from .localize_samplers import LocalizeSampler
 from .localize_scenes import LocalizeScenes
+from .meeting_samplers import MeetingSampler
+from .meeting_scenes import MeetingScenes
 from .sampler import Sampler
 
 Kind = TypeVar("Kind", bound=type[Sampler])
-TASK_SCENES = {LocalizeSampler: LocalizeScenes, FenceSampler: FenceScenes}
+TASK_SCENES = {
+    LocalizeSampler: LocalizeScenes,
+    FenceSampler: FenceScenes,
+    MeetingSampler: MeetingScenes,
+}
 
 
 def register_sampler(name: str) -> Callable[[Kind], Kind]:
@@ -25,7 +31,9 @@ def register_sampler(name: str) -> Callable[[Kind], Kind]:
                 _check(kind, base)
                 register(scenes.samplers, "sampler", name, kind)
                 return kind
-        raise InputError(f"'{name}' must be a subclass of LocalizeSampler or FenceSampler.")
+        raise InputError(
+            f"'{name}' must be a subclass of LocalizeSampler, FenceSampler or MeetingSampler."
+        )
 
     return decorate
 

@@ -15,6 +15,9 @@ from ..support.files import columns_of
 METRICS = {
     "mae_m": ("MAE (m)", 1, 3),
     "accuracy": ("ACC (%)", 100, 1),
+    "count_right": ("Count right (%)", 100, 1),
+    "der": ("DER (%)", 100, 1),
+    "sdr_db": ("SDR (dB)", 1, 2),
     "median_m": ("Median (m)", 1, 3),
     "within_30cm": ("≤ 0.3 m (%)", 100, 1),
     "snapped_mae_m": ("Snapped MAE (m)", 1, 3),

@@ -20,7 +20,7 @@ FORMAT_VERSION = 2  # of checkpoints too
 FILE_NAME = "model.safetensors"
 WEIGHTS = Path(__file__).parent / "weights"
 COMPILED = "_orig_mod."
-TASK_NOUNS = {"localize": "localizer", "fence": "fence"}
+TASK_NOUNS = {"localize": "localizer", "fence": "fence", "meeting": "meeting model"}
 OTHER_VERSION = "open it with the version of soundfence that trained it"
 
 

@@ -9,20 +9,25 @@ from .localization_metrics import (
     SnappedMAE,
     Within30cm,
 )
+from .meeting_metrics import DER, SDR, CountRight, TalkerError, TalkerInsideRadius
+from .meeting_module import MeetingModule
 from .metrics import METRICS, SceneMetric, register_metric
 from .modules import FenceModule, LocalizationModule
-from .scoring import Answer, FenceScoring, LocalizationScoring
+from .scoring import Answer, FenceScoring, LocalizationScoring, MeetingScoring
 from .supervision import WholeCheckpoints
 
 __all__ = [
+    "DER",
     "MAE",
     "METRICS",
     "PESQ",
+    "SDR",
     "SISDR",
     "STOI",
     "Answer",
     "Attenuation",
     "CellAccuracy",
+    "CountRight",
     "FenceModule",
     "FenceScoring",
     "Fenced",
@@ -30,10 +35,14 @@ __all__ = [
     "LocalizationModule",
     "LocalizationScoring",
     "MedianError",
+    "MeetingModule",
+    "MeetingScoring",
     "RawPESQ",
     "SceneMetric",
     "SegSNR",
     "SnappedMAE",
+    "TalkerError",
+    "TalkerInsideRadius",
     "WholeCheckpoints",
     "WideBandPESQ",
     "Within30cm",

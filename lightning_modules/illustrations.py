@@ -14,7 +14,9 @@ from ..acoustics import SAMPLE_RATE, Zone
 from ..acoustics.audio import write_audio
 from ..acoustics.stft import stft
 from ..inference.pictures import floor_plan, literal, save_figure
+from ..networks.meetings import Voices
 from .fence_metrics import Fenced
+from .meeting_metrics import matching_tracks
 
 FFT_SIZE, HOP = 512, 256
 FLOOR_DB = -70
@@ -66,6 +68,32 @@ def illustrate_fence(batch: Any, fenced: Fenced, place: int, stem: Path) -> list
     clips = {"mixture": mixture} | {
         f"zone-{z.name}": x for z, x in zip(zones, outputs, strict=True)
     }
+    return files + _write_clips(clips, stem)
+
+
+def illustrate_meeting(batch: Any, found: Sequence[Voices], place: int, stem: Path) -> list[Path]:
+    truth, voices = batch.talkers[place], found[place]
+    order = matching_tracks(voices.tracks, truth.speech).tolist() if len(voices.tracks) else []
+    order += [track for track in range(len(voices.tracks)) if track not in order]
+    figure = Figure(figsize=(9, 1 + 0.7 * len(truth.turns)), layout="constrained")
+    axes = figure.add_subplot(xlabel="Seconds", ylabel="Talker")
+    rows = {"true": truth.turns, "found": [voices.turns[n] for n in order] if voices.turns else []}
+    for side, (label, people) in enumerate(rows.items()):
+        for number, turns in enumerate(people, 1):
+            bars = [(start, end - start) for start, end in turns]
+            name = label if number == 1 else None
+            axes.broken_barh(bars, (number - 0.35 * (1 - side), 0.3), color=f"C{side}", label=name)
+    axes.set_yticks(range(1, max(map(len, rows.values())) + 1))
+    axes.invert_yaxis()
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    clips = {"mixture": batch.mixture[place, 0].cpu()} | {
+        f"talker{number}": voices.tracks[track] for number, track in enumerate(order, 1)
+    }
+    return [save_figure(figure, stem.with_suffix(".png")), *_write_clips(clips, stem)]
+
+
+def _write_clips(clips: dict[str, Tensor], stem: Path) -> list[Path]:
+    files = []
     scale = 0.9 / max(1e-9, *(float(clip.abs().max()) for clip in clips.values()))
     for name, clip in clips.items():
         files.append(stem.with_name(f"{stem.name}-{name}.wav"))

@@ -19,7 +19,7 @@ MAX_PIECES = 1000  # of a state; a tensor for each of a million scenes would tak
 RESERVED = {
     "scene", "scenes", "row", "room", "rooms", "model", "nodes", "zone", "split", "about", "told",
     "width", "depth", "across", "along", "radius_m", "azimuth", "gain_db", "double_talk",
-    "listed_room",
+    "listed_room", "talker", "talkers", "found",
 }  # fmt: skip
 
 
@@ -77,7 +77,7 @@ def interval_of_mean(values: np.ndarray, scenes: np.ndarray) -> float:
     return float(Z_95 * spread / known.sum())
 
 
-METRICS: dict[str, dict[str, type[SceneMetric]]] = {"localize": {}, "fence": {}}
+METRICS: dict[str, dict[str, type[SceneMetric]]] = {"localize": {}, "fence": {}, "meeting": {}}
 Kind = TypeVar("Kind", bound=type[SceneMetric])
 
 

@@ -7,8 +7,9 @@ from typing import Any, ClassVar, NamedTuple
 from lightning import Callback, LightningModule, Trainer
 
 from .fence_metrics import FenceScoreboard
-from .illustrations import illustrate_fence, illustrate_location
+from .illustrations import illustrate_fence, illustrate_location, illustrate_meeting
 from .localization_metrics import LocalizationScoreboard
+from .meeting_metrics import MeetingScoreboard
 from .scoreboard import Scoreboard, Scores
 from .tracking import flatten, log_media
 
@@ -117,3 +118,11 @@ class FenceScoring(Scoring):
     Board = FenceScoreboard
     headline = "si_sdr_db"
     illustrate = staticmethod(illustrate_fence)
+
+
+class MeetingScoring(Scoring):
+    """An answer's output is a list of `Voices`."""
+
+    Board = MeetingScoreboard
+    headline = "sdr_db"
+    illustrate = staticmethod(illustrate_meeting)

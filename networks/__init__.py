@@ -24,6 +24,7 @@ from .locating import (
     heatmap_loss,
     travel_times,
 )
+from .meetings import MeetingExample, MeetingNetwork, NearestMic, Voices
 from .network import Network
 from .pair_map import PairMap
 from .srp_phat import LoudestNode, RoomCentre, SrpPhat
@@ -42,6 +43,7 @@ NETWORKS: dict[str, type[Network]] = {
     "superdirective": Superdirective,
     "oracle-binary": OracleBinary,
     "oracle-wiener": OracleWiener,
+    "nearest-mic": NearestMic,
 }
 # Of each network that `register_network` has added. The others' are in configs/recipes.yaml.
 RECIPES: dict[str, Mapping[str, Any]] = {}
@@ -75,8 +77,9 @@ def register_network(name: str, recipe: Mapping[str, Any] | None = None) -> Call
 
     def decorate(kind: Kind) -> Kind:
         require(
-            isinstance(kind, type) and issubclass(kind, LocalizerNetwork | FenceNetwork),
-            f"'{name}' must be a subclass of LocalizerNetwork or FenceNetwork.",
+            isinstance(kind, type)
+            and issubclass(kind, LocalizerNetwork | FenceNetwork | MeetingNetwork),
+            f"'{name}' must be a subclass of LocalizerNetwork, FenceNetwork or MeetingNetwork.",
         )
         kind.check_definition()
         register(NETWORKS, "network", name, kind)
@@ -94,10 +97,13 @@ __all__ = [
     "LocalizationExample",
     "LocalizerNetwork",
     "Location",
+    "MeetingExample",
+    "MeetingNetwork",
     "Network",
     "Nodes",
     "Separation",
     "Streamer",
+    "Voices",
     "at_lags",
     "error_db",
     "from_position",

@@ -2,7 +2,13 @@
 
 from dataclasses import dataclass
 
-from ...datamodules.module import FenceDataModule, LocalizationDataModule, SceneDataModule
+from ...datamodules.module import (
+    FenceDataModule,
+    LocalizationDataModule,
+    MeetingDataModule,
+    SceneDataModule,
+)
+from ...lightning_modules.meeting_module import MeetingModule
 from ...lightning_modules.metrics import METRICS, SceneMetric
 from ...lightning_modules.modules import FenceModule, LocalizationModule, TaskModule
 
@@ -40,5 +46,14 @@ TASKS = {
         headline=("segsnr_db", "attenuation_db", "si_sdr_db", "pesq_nb", "pesq_wb", "stoi"),
         nodes_are_subsets=False,  # a smaller ring is another array
         has_gain_pattern=True,
+    ),
+    "meeting": Task(
+        default_model="nearest-mic",
+        default_config="meeting/room",
+        DataModule=MeetingDataModule,
+        Module=MeetingModule,
+        headline=("der", "sdr_db", "count_right"),
+        nodes_are_subsets=True,
+        has_gain_pattern=False,
     ),
 }

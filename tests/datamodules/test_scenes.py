@@ -23,7 +23,8 @@ def level_db(signal):
 
 @pytest.mark.parametrize("name", [name for name in shipped_configs() if name not in NEED_FILES])
 def test_every_shipped_config_renders(name):
-    data = load_config(name).datamodule()
+    brief = ["data.seconds=6", "data.talkers=2", "data.sway=0", "data.nodes=2"]
+    data = load_config(name, brief if name.startswith("meeting/") else []).datamodule()
     groups = data.render("train", [data.scenes["train"][index] for index in range(0, 24, 4)], CPU)
     for group in groups:
         assert group.mixture.isfinite().all() and (group.mixture.abs().amax((1, 2)) > 0).all()
