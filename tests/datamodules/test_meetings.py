@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
-from scipy.signal import correlate
 
 from soundfence.acoustics import InputError, Layout
 from soundfence.acoustics.recording import Recording
@@ -49,6 +48,7 @@ def test_phones_are_written_as_files_that_start_when_the_truth_says(cli):
     assert not dry[~speaking([np.array(talker["turns"])], np.arange(len(dry)) / 16000)[0]].any()
     for recorder, mic in zip(truth["recorders"], truth["mics"], strict=True):
         heard = soundfile.read(folder / f"recorders/{recorder['name']}.wav")[0]
-        lag = (abs(correlate(heard, dry)).argmax() + 1 - len(dry)) / 16000
+        cross = np.fft.rfft(heard, 2**18) * np.fft.rfft(dry, 2**18).conj()
+        lag = (np.fft.fftshift(np.fft.irfft(cross / abs(cross))).argmax() - 2**17) / 16000
         travel = np.linalg.norm(np.subtract(mic, talker["position"])) / 343
-        assert lag == pytest.approx(recorder["offset_s"] + travel, abs=0.015)
+        assert lag == pytest.approx(recorder["offset_s"] + travel, abs=0.002)
