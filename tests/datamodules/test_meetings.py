@@ -36,8 +36,8 @@ def test_a_meeting_too_short_for_its_people_is_refused():
 
 
 def test_phones_are_written_as_files_that_start_when_the_truth_says(cli):
-    small = ["data.seconds=8", "data.talkers=2", "data.nodes=3", "data.sway=0", "data.t60=0.2"]
-    small.append("data.start_spread=2")
+    small = ["data.seconds=8", "data.talkers=2", "data.nodes=3", "data.sway=0"]
+    small += ["data.start_spread=2", "data.drift_ppm=0", "data.t60=0.16"]
     assert not cli("simulate", "meeting/phones", *small, "--count", 1, "--out", "out").error
     folder = Path("out/scene0000")
     truth = json.loads((folder / "truth.json").read_text())
