@@ -48,7 +48,7 @@ class CompactArray(FenceSampler):
 
     def sample(self) -> Scene:
         # Separate generators, so that another array leaves the room and the talkers as they were.
-        hardware, placing, walls, voices = self.rng.spawn(4)
+        hardware, placing, walls, voices, moving = self.rng.spawn(5)
         settings = self.settings
         microphones = settings.draw_microphones(hardware, self.mic_count)
         array = settings.draw_array(hardware, self.mic_count)
@@ -64,10 +64,16 @@ class CompactArray(FenceSampler):
         room = settings.draw_room(walls, size)
         facings, directivities = settings.draw_radiation(walls, len(cues))
         snr_db = draw(walls, settings.snr_db)
+        paths = [
+            settings.draw_path(moving, place, facing, size, self.sounding_seconds)
+            if cue.role == "talker"
+            else Trajectory(place, facings=facing)
+            for cue, place, facing in zip(cues, places, facings, strict=True)
+        ]
         sources = [
             Source(
                 dry,
-                Trajectory(places[number], facings=facings[number]),
+                paths[number],
                 cue.role,
                 Level(TALKER_DBFS + cue.level_db, "full scale"),
                 directivity=directivities[number],

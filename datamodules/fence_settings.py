@@ -10,6 +10,7 @@ from ..acoustics import Layout, Zone
 from ..acoustics.layout import MAX_ROOM_SIDE, parse_zones
 from ..acoustics.zones import MAX_FENCE_MICS, MAX_ZONES, check_fence_array
 from ..support.errors import require, unknown
+from .movement import Movement
 from .settings import DataConfig, Group, Idle, Sources
 from .spans import Span, draw, ends, span
 
@@ -122,7 +123,7 @@ class Placement(Group):
 
 
 @dataclass
-class Talkers(Sources):
+class Talkers(Movement, Sources):
     talkers: Span = 1  # in each zone
     level_db: Span = span(-2.5, 2.5)  # at the reference microphone
     outside_talkers: Span = 0

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..acoustics import SAMPLE_RATE, Layout
+from ..acoustics import Layout
 from ..simulators import Level, Shoebox, Source
 from ..support.errors import InputError
 from . import placement
@@ -52,11 +52,10 @@ def draw_gathering(sampler: Sampler) -> Gathering:
     places = _places(seating, settings, room.size)
     survey = placement.nodes_anywhere(placing, room.size, settings).first(sampler.mic_count)
     facings, directivities = settings.draw_radiation(seating, len(places))
-    seconds = -sampler.lead_in / SAMPLE_RATE, sampler.sounding / SAMPLE_RATE
     talkers = [
         Source(
             speech,
-            settings.draw_path(moving, place, facing, room.size, seconds),
+            settings.draw_path(moving, place, facing, room.size, sampler.sounding_seconds),
             level=Level(draw(seating, settings.level_db)),
             directivity=directivity,
         )

@@ -59,31 +59,33 @@ class ScatteredNodes(LocalizeSampler):
 
     def sample(self) -> Scene:
         # Separate generators, so that one setting leaves the rest of the scene as it was.
-        placing, hardware, walls, voices, furniture, typing = self.rng.spawn(6)
+        placing, hardware, walls, voices, furniture, typing, moving, turning = self.rng.spawn(8)
         settings = self.settings
         # The sound starts early and ends late, so that every clock hears it throughout.
         margin = round(ends(settings.clock_ms)[1] * SAMPLE_RATE / 1000)
+        margin += math.ceil(ends(settings.drift_ppm)[1] * 1e-6 * self.samples)
         self.sounding += 2 * margin
 
         grid = Grid(np.zeros(3), self._room_size(), settings.cells)
         size, talker = grid.high, self._talker_position(grid)
         survey = self._nodes(placing, grid).first(self.mic_count)
+        survey = placement.rings(turning, survey, size, settings)
         places = np.array([talker, *self._noise_positions(placing, size)])
         mics = placement.clear_of(survey.true, places, size)
 
         room = settings.draw_room(walls, size)
         facings, directivities = settings.draw_radiation(walls, len(places))
         snr_db, point_snr_db = draw(walls, settings.snr_db), draw(walls, settings.point_snr_db)
-        paths = [Trajectory(at, facings=to) for at, to in zip(places, facings, strict=True)]
+        path = settings.draw_path(moving, talker, facings[0], size, self.sounding_seconds)
         dry, active = self._talker_sound(voices)
         gains = self._direct_gains(furniture, talker, mics)
         sources = [
-            Source(dry, paths[0], active=active, directivity=directivities[0], direct_gains=gains)
+            Source(dry, path, active=active, directivity=directivities[0], direct_gains=gains)
         ]
         if len(places) > 1:
             level = Level(-point_snr_db, "first source")
-            noise = self.noise(voices)
-            sources.append(Source(noise, paths[1], "noise", level, directivity=directivities[1]))
+            noise, spot = self.noise(voices), Trajectory(places[1], facings=facings[1])
+            sources.append(Source(noise, spot, "noise", level, directivity=directivities[1]))
 
         mismatch = self._mismatch()
         recorders = self._recorders(hardware, mics, margin, mismatch)
@@ -92,8 +94,8 @@ class ScatteredNodes(LocalizeSampler):
         elif mismatch is None and typing.random() < settings.misplaced:
             survey = survey._replace(told=_misplaced(typing, survey.told, size))
             mismatch = "order" if len(mics) < OUTVOTING_NODES else None
-        layout = self._layout(survey, size, talker)
-        microphones = self._microphones()
+        layout = self._layout(survey, size, path.position(self.samples / SAMPLE_RATE / 2))
+        microphones = self._microphones(len(mics))
         return self.scene(room, recorders, sources, layout, microphones, snr_db, mismatch=mismatch)
 
     @property
@@ -145,15 +147,20 @@ class ScatteredNodes(LocalizeSampler):
     def _direct_gains(
         self, rng: np.random.Generator, talker: np.ndarray, mics: np.ndarray
     ) -> np.ndarray | None:
-        """[node]: by a facing of their own, and by what shades each node from the talker."""
-        if not ends(self.settings.facing_db)[1] and not ends(self.settings.shaded)[1]:
+        """[mic]: by a facing of their own, and by what shades each node from the talker."""
+        settings = self.settings
+        if not np.any(
+            [ends(key) for key in (settings.facing_db, settings.shaded, settings.blocked)]
+        ):
             return None
         facing, towards = rng.uniform(0, 2 * np.pi), mics - talker
         ahead = towards @ [np.cos(facing), np.sin(facing), 0] / np.linalg.norm(towards, axis=1)
-        facing_db = draw(rng, self.settings.facing_db) * (ahead - SIDE_LOSS)
-        is_shaded = rng.random(MAX_MICS) < draw(rng, self.settings.shaded)
+        facing_db = draw(rng, settings.facing_db) * (ahead - SIDE_LOSS)
+        is_shaded = rng.random(MAX_MICS) < draw(rng, settings.shaded)
         shade_db = is_shaded * rng.uniform(*SHADE_DB, MAX_MICS)
-        return 10 ** ((facing_db - shade_db[: len(mics)]) / 20)
+        is_open = rng.random(MAX_MICS) >= draw(rng, settings.blocked)
+        node = np.arange(len(mics)) // settings.node_mics
+        return 10 ** ((facing_db - shade_db[node]) / 20) * is_open[node]
 
     def _mismatch(self) -> str | None:
         if self.rng.random() >= self.settings.mismatched:
@@ -165,20 +172,28 @@ class ScatteredNodes(LocalizeSampler):
     def _recorders(
         self, rng: np.random.Generator, mics: np.ndarray, margin: int, mismatch: str | None
     ) -> list[Recorder]:
-        """One for all nodes, or one each, which starts a whole number of samples off `margin`."""
+        """One for all nodes, or one each. Unless they drift, they start whole samples apart."""
         offsets_ms = draw(rng, self.settings.clock_ms) * rng.uniform(-1, 1, MAX_MICS)
         if mismatch == "clocks":
             offsets_ms = draw_logarithmic(rng, UNTOLD_CLOCK_MS) * rng.uniform(-1, 1, MAX_MICS)
         elif self.settings.synchronized:
             return [Recorder(mics)]
-        offsets = (margin + offsets_ms * SAMPLE_RATE / 1000).round() / SAMPLE_RATE
-        return [Recorder(mic[None], at) for mic, at in zip(mics, offsets.tolist(), strict=False)]
+        starts, drifts = margin + offsets_ms * SAMPLE_RATE / 1000, np.zeros(MAX_MICS)
+        if ends(self.settings.drift_ppm)[1]:
+            (crystals,) = rng.spawn(1)
+            drifts = draw(crystals, self.settings.drift_ppm) * crystals.uniform(-1, 1, MAX_MICS)
+        else:
+            starts = starts.round()
+        nodes = mics.reshape(self.mic_count, -1, 3)
+        clocks = zip(nodes, (starts / SAMPLE_RATE).tolist(), drifts.tolist(), strict=False)
+        return [Recorder(*clock) for clock in clocks]
 
     def _layout(self, survey: Survey, size: np.ndarray, talker: np.ndarray) -> Layout:
         """It may lack the room or the talker's height, but its search box holds the talker."""
         has_room, has_height = self.rng.random(2) >= self.settings.unmeasured
         heights = placement.heights_in(size, self.settings.talker_height)
         speed_error = self.settings.speed_error * self.rng.triangular(-1, 0, 1)
+        names = [f"array{1 + mic // self.settings.node_mics}" for mic in range(len(survey.told))]
         layout = Layout(
             mics=survey.told,
             room=size if has_room else None,
@@ -186,6 +201,7 @@ class ScatteredNodes(LocalizeSampler):
             source_height=heights if has_height else None,
             synchronized=self.settings.synchronized,
             speed_of_sound=SPEED_OF_SOUND * (1 + speed_error),
+            recorders=tuple(names) if self.settings.node_mics > 1 else (),
         )
         low, high = layout.search_box()
         if not low[2] <= talker[2] <= high[2]:
@@ -194,8 +210,8 @@ class ScatteredNodes(LocalizeSampler):
             layout = widened(layout)
         return layout
 
-    def _microphones(self) -> Microphones:
-        rng, count = self.rng, self.mic_count
+    def _microphones(self, count: int) -> Microphones:
+        rng = self.rng
         microphones = self.settings.draw_microphones(rng, count)
         if rng.random() >= self.settings.faulty:
             return microphones

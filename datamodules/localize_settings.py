@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..acoustics.layout import MAX_MICS, MAX_ROOM_SIDE, MIN_NODES
+from ..simulators.clocks import MAX_DRIFT_PPM
 from ..support.errors import require
+from .movement import Movement
 from .settings import DEFAULT_SAMPLER, DataConfig, Group, Idle, Rooms, Sources
 from .spans import Span, ends, span
 
@@ -34,10 +36,14 @@ class LocalizeData(DataConfig):
             not self.manifest or self.scenes == DEFAULT_SAMPLER,
             "Give data.manifest or data.scenes, not both.",
         )
-        self.check("nodes", "train_nodes", within=(MIN_NODES, MAX_MICS), whole=True)
+        self.check("nodes", "train_nodes", within=self.node_limits, whole=True)
         self.check("cells", within=(1, 64))
         against = self.snr_against in ("received", "source")
         require(against, "data.snr_against must be received or source.")
+
+    @property
+    def node_limits(self) -> tuple[int, int]:
+        return MIN_NODES, MAX_MICS
 
     @property
     def speech_name(self) -> str:
@@ -126,11 +132,12 @@ class Placement(Heights):
 
 
 @dataclass
-class Talker(Sources):
+class Talker(Movement, Sources):
     # The direct sound is a third of this quieter to the talker's side, and this much louder ahead
     # and quieter behind than that.
     facing_db: Span = 0.0
     shaded: Span = 0.0  # the share of the nodes whose direct sound is a further 3 to 15 dB down
+    blocked: Span = 0.0  # and of those that hear none
     # Shares of the scenes:
     other_sounds: float = 0.0  # the source is not speech
     claps: float = 0.0  # the source is one short burst
@@ -139,12 +146,13 @@ class Talker(Sources):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check("facing_db", within=(0, 30))
-        self.check("shaded", "other_sounds", "claps", "brief", within=(0, 1))
+        self.check("shaded", "blocked", "other_sounds", "claps", "brief", within=(0, 1))
 
 
 @dataclass
 class Faults(Group):
     clock_ms: Span = 0.0  # each node's clock is off by up to this
+    drift_ppm: Span = 0.0  # and runs fast or slow by up to this
     speed_error: float = 0.0  # the layout's speed of sound is off by up to this fraction
     # Shares of the scenes:
     faulty: float = 0.0  # some channels are inverted, dead, or only hiss
@@ -155,16 +163,32 @@ class Faults(Group):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check("clock_ms", within=(0, 1000))
+        self.check("drift_ppm", within=(0, MAX_DRIFT_PPM))
         self.check("speed_error", within=(0, 0.1))
         self.check("faulty", "misplaced", "unmeasured", "mismatched", within=(0, 1))
 
     @property
     def synchronized(self) -> bool:
-        return ends(self.clock_ms)[1] == 0
+        return ends(self.clock_ms)[1] == ends(self.drift_ppm)[1] == 0
 
 
 @dataclass
-class ScatteredNodesData(Faults, Talker, Placement, ListedRooms, LocalizeData):
+class NodeArrays(Group):
+    node_mics: int = 1  # each node is a level ring of so many microphones, on one clock
+    node_diameter: Span = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check("node_mics", within=(1, 16), whole=True)
+        self.check("node_diameter", within=(0.02, 0.5))
+
+    def idle_keys(self) -> dict[str, Idle]:
+        why = Idle("data.node_mics is 1", ("data.node_mics",))
+        return super().idle_keys() | ({"node_diameter": why} if self.node_mics == 1 else {})
+
+
+@dataclass
+class ScatteredNodesData(NodeArrays, Faults, Talker, Placement, ListedRooms, LocalizeData):
     """The default sampler's."""
 
     def __post_init__(self) -> None:
@@ -175,3 +199,8 @@ class ScatteredNodesData(Faults, Talker, Placement, ListedRooms, LocalizeData):
             not self.in_cells or most <= self.cells**2,
             f"{most} nodes do not fit in distinct cells of a {self.cells} × {self.cells} grid.",
         )
+
+    @property
+    def node_limits(self) -> tuple[int, int]:
+        """Two arrays' bearings cross."""
+        return (2, MAX_MICS // self.node_mics) if self.node_mics > 1 else super().node_limits

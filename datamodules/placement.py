@@ -9,8 +9,8 @@ import numpy as np
 
 from ..acoustics import Grid
 from ..acoustics.layout import MAX_MICS, UNKNOWN_HEIGHT_ERROR
-from .localize_settings import Heights
-from .spans import Span, draw_logarithmic, ends
+from .localize_settings import Heights, NodeArrays
+from .spans import Span, draw, draw_logarithmic, ends
 
 # Lengths are in metres.
 EDGE = 0.01  # keeps points off the walls
@@ -107,6 +107,24 @@ def _errors(rng: np.random.Generator, position_error: Span) -> tuple[np.ndarray,
         stated[2] = vague
     used = min(1.0, rng.random() / (1 - TIGHT_BOUND_SHARE))
     return stated, used * stated
+
+
+def rings(
+    rng: np.random.Generator, nodes: Survey, size: np.ndarray, settings: NodeArrays
+) -> Survey:
+    """Each node becomes a level ring, turned anyhow. The layout has its shape and turn right."""
+    count, mics = len(nodes.true), settings.node_mics
+    if mics == 1:
+        return nodes
+    radius = draw(rng, settings.node_diameter) / 2
+    turns = 2 * np.pi * (rng.random((MAX_MICS, 1))[:count] + np.arange(mics) / mics)
+    offsets = radius * np.stack([np.cos(turns), np.sin(turns), 0 * turns], axis=-1)
+    margin = np.array([radius + EDGE, radius + EDGE, 0])
+    true, told = (
+        (centres.clip(margin, size - margin)[:, None] + offsets).reshape(-1, 3)
+        for centres in (nodes.true, nodes.told)
+    )
+    return Survey(true, told, nodes.error)
 
 
 def clear_of(nodes: np.ndarray, sources: np.ndarray, size: np.ndarray) -> np.ndarray:

@@ -35,6 +35,11 @@ class Sampler:
         self.lead_in = round(settings.lead_in * SAMPLE_RATE)
         self.sounding = self.samples  # from time 0; more if recorders start at different times
 
+    @property
+    def sounding_seconds(self) -> tuple[float, float]:
+        """When the dry signals begin and end."""
+        return -self.lead_in / SAMPLE_RATE, self.sounding / SAMPLE_RATE
+
     def sample(self) -> Scene:
         raise NotImplementedError
 
@@ -66,6 +71,8 @@ class Sampler:
         """Adds what the settings decide. `more` are other fields of `Scene`."""
         microphones = microphones or self.settings.draw_microphones(self.rng, len(layout.mics))
         snr_db = draw(self.rng, self.settings.snr_db) if snr_db is None else snr_db
+        mics = np.concatenate([recorder.mics for recorder in recorders])
+        more.setdefault("tables", self.settings.tables_under(mics))
         return Scene(
             room,
             recorders,

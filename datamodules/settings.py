@@ -9,14 +9,18 @@ import numpy as np
 
 from ..acoustics.layout import MAX_MICS, MAX_ROOM_SIDE
 from ..simulators import Microphones, Shoebox
+from ..simulators.bands import MIDDLE_HZ
+from ..simulators.directivity import directivity_by_band
 from ..simulators.noise import draw_seeds
-from ..simulators.rooms import MAX_T60, check_room, shortest_t60
+from ..simulators.rooms import MAX_T60, check_image_count, shortest_t60
 from ..support.errors import InputError, require, unknown
 from .spans import Span, draw, ends, span
 
 DEFAULT_SAMPLER = "default"
 MAX_SECONDS, MAX_SCENES, MAX_TRAIN_SCENES = 300.0, 1_000_000, 1_000_000_000
 T60_HEADROOM = 1.05  # over the shortest that a room can have, whose walls would reflect nothing
+SLOPED_HZ = np.array([250, 500, 1000, 2000, 4000])
+TABLE_HEIGHTS, ABOVE_TABLE = (0.7, 0.8), 0.01  # metres
 COLOUR_TERMS = 6
 BAND_BOTTOM_HZ, BAND_TOPS_HZ = (20, 300), (3400, 3800, 3800, 5200, 7000)
 CLIP_OVER_RMS = (2, 6)
@@ -110,17 +114,37 @@ class Clips(Group):
 class Rooms(Group):
     room_side: Span = span(3.0, 6.0)
     room_height: Span = span(2.5, 3.5)
-    t60: Span = span(0.2, 1.0)
-    wall_spread: float = 0.0  # each wall's -ln β is scaled by e^(±this)
+    t60: Span = span(0.2, 1.0)  # at 1 kHz
+    t60_slope: Span = 0.0  # from 250 Hz to 4 kHz, T60 goes as the frequency to minus this
+    t60_bands: Any = None  # {Hz: seconds}, in place of those two
+    materials: Any = None  # as for a `Shoebox`, in place of any T60
+    wall_spread: float = 0.0  # each wall's absorption is scaled by e^(±this)
+    scattering: Span = 0.0  # the share of its energy that a sound sends astray at a reflection
+    air: bool = False  # whether it absorbs
+    tables: bool = False  # microphones that are 0.7 to 0.8 m high lie on a table
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check("room_side", "room_height", within=(1.0, MAX_ROOM_SIDE))
         self.check("t60", within=(0.01, MAX_T60))
-        self.check("wall_spread", within=(0, 1))
+        self.check("t60_slope", within=(-0.5, 0.5))
+        self.check("wall_spread", "scattering", within=(0, 1))
+        require(
+            self.t60_bands is None or (isinstance(self.t60_bands, dict) and self.materials is None),
+            "Give data.t60_bands, as in {250: 0.8, 4000: 0.4}, or data.materials.",
+        )
         for size in self.extreme_rooms():
-            longest = ends(self.t60)[1]
-            check_room(size, longest, longest)
+            room = self._room(size, ends(self.t60)[1], 0, ends(self.scattering)[0])
+            if room.is_bare:
+                check_image_count(size, room.t60)
+
+    def idle_keys(self) -> dict[str, Idle]:
+        idle = super().idle_keys()
+        for key, unused in (("t60_bands", ()), ("materials", ("wall_spread",))):
+            if getattr(self, key) is not None:
+                why = Idle(f"data.{key} decides it", (f"data.{key}",))
+                idle |= dict.fromkeys(("t60", "t60_slope", *unused), why)
+        return idle
 
     @property
     def listed_rooms(self) -> list[Any]:
@@ -139,7 +163,31 @@ class Rooms(Group):
         low, high = ends(self.t60)
         possible = max(low, T60_HEADROOM * shortest_t60(size))
         t60 = rng.uniform(min(possible, high), high)
-        return Shoebox(size, t60, np.exp(self.wall_spread * rng.uniform(-1, 1, (3, 2))))
+        wall_losses = np.exp(self.wall_spread * rng.uniform(-1, 1, (3, 2)))
+        if not np.any([*ends(self.t60_slope), *ends(self.scattering)]):
+            return self._room(size, t60, 0, 0, wall_losses)
+        (furnishing,) = rng.spawn(1)
+        slope, scattering = draw(furnishing, self.t60_slope), draw(furnishing, self.scattering)
+        return self._room(size, t60, slope, scattering, wall_losses)
+
+    def _room(
+        self, size: np.ndarray, t60: float, slope: float, scattering: float, losses: Any = 1.0
+    ) -> Shoebox:
+        decay = self.t60_bands or t60
+        if slope and not self.t60_bands:
+            sloped = t60 * (SLOPED_HZ / MIDDLE_HZ) ** -slope
+            possible = sloped.clip(min(t60, T60_HEADROOM * shortest_t60(size)), MAX_T60)
+            decay = dict(zip(SLOPED_HZ, possible, strict=True))
+        if self.materials is not None:
+            decay = None
+        return Shoebox(
+            size, decay, losses, materials=self.materials, scattering=scattering, air=self.air
+        )
+
+    def tables_under(self, mics: np.ndarray) -> np.ndarray | None:
+        """As a scene's `tables`."""
+        lying = (TABLE_HEIGHTS[0] <= mics[:, 2]) & (mics[:, 2] <= TABLE_HEIGHTS[1])
+        return lying * (mics[:, 2] - ABOVE_TABLE) if self.tables else None
 
 
 @dataclass
@@ -174,15 +222,28 @@ class Hardware(Group):
 
 @dataclass
 class Radiation(Group):
-    directivity: Span = 0.0  # 0: sources radiate evenly; 0.5: cardioid
+    # 0: sources radiate evenly; 0.5: cardioid. Or talker, loudspeaker, or a list of those two.
+    directivity: Span = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.check("directivity", within=(0, 0.5))
+        for pattern in self.patterns:
+            directivity_by_band(pattern)
+        if not self.patterns:
+            self.check("directivity", within=(0, 0.5))
 
-    def draw_radiation(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+    @property
+    def patterns(self) -> list[str]:
+        """The named ones to draw from."""
+        given = self.directivity if isinstance(self.directivity, list) else [self.directivity]
+        return given if all(isinstance(item, str) for item in given) else []
+
+    def draw_radiation(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, list[Any]]:
         """Each source's facing and directivity."""
-        return rng.uniform(0, 360, count), draw(rng, self.directivity, count)
+        facings = rng.uniform(0, 360, count)
+        if self.patterns:
+            return facings, [self.patterns[int(len(self.patterns) * u)] for u in rng.random(count)]
+        return facings, draw(rng, self.directivity, count).tolist()
 
 
 @dataclass

@@ -6,8 +6,9 @@ from .noise import diffuse_noise, white_noise
 from .propagation import ImageMethod, Propagation
 from .renderer import SceneBatch, render
 from .responses import SimulatorConfig, room_impulse_responses, simulate
-from .rooms import Room, Shoebox, measure_t60, shortest_t60
+from .rooms import Room, measure_t60, shortest_t60
 from .scene import RoomNoise, Scene, SensorNoise
+from .shoebox import Shoebox
 from .sources import Level, Source, Trajectory
 
 __all__ = [

@@ -85,7 +85,7 @@ def room_responses(
 def gpurir_responses(
     rooms: Sequence[Room], sample_rate: float, device: torch.device, high_pass: bool
 ) -> Tensor:
-    """As `image_responses`."""
+    """[path, sample]: room by room, source by source."""
     library = load_gpurir(device)
     parts = []
     for room in rooms:

@@ -8,7 +8,7 @@ linear interpolation, and one FFT then band-limits and decimates. A path is a (s
 import importlib.util
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -70,12 +70,27 @@ def image_counts(size: np.ndarray, seconds: np.ndarray | float) -> np.ndarray:
     return 2 * np.ceil(SPEED_OF_SOUND * seconds / size).astype(int) + 1
 
 
-def _paths(room: Room, sample_rate: float) -> np.ndarray:
-    """[path, 6, axis]: size, source, mic, aim and both walls' reflection; then the length."""
+def describe_paths(
+    size: np.ndarray,
+    source: np.ndarray,
+    mic: np.ndarray,
+    aim: np.ndarray,
+    reflection: np.ndarray,
+    samples: int,
+) -> np.ndarray:
+    """[..., 7, axis]: size, source, mic, aim and both walls' reflection; then the length.
+
+    `reflection` is [..., axis, 2], and the others are [..., axis].
+    """
+    rows = [size, source, mic, aim, reflection[..., 0], reflection[..., 1], np.full(3, samples)]
+    return np.stack(np.broadcast_arrays(*rows), axis=-2)
+
+
+def room_paths(room: Room, sample_rate: float) -> np.ndarray:
+    """[path, 7, axis], source by source."""
     aim = np.zeros_like(room.sources) if room.aim is None else room.aim
-    length = np.full(3, round(room.seconds * sample_rate))
-    rows = [room.size, room.sources[:, None], room.mics, aim[:, None], *room.reflection.T, length]
-    return np.stack(np.broadcast_arrays(*rows), axis=2).reshape(-1, len(rows), 3)
+    ends, samples = (room.sources[:, None], room.mics), round(room.seconds * sample_rate)
+    return np.concatenate(describe_paths(room.size, *ends, aim[:, None], room.reflection, samples))
 
 
 def _images(paths: Tensor, counts: list[int], steps_per_metre: float, oversample: int) -> Images:
@@ -129,17 +144,16 @@ def fft_size(samples: int) -> int:
     return 512 * next_fast_len(-(-samples // 512), real=True)
 
 
-def image_responses(
-    rooms: Sequence[Room],
+def path_responses(
+    described: np.ndarray,
     sample_rate: float,
     device: torch.device,
     backend: str,
     oversample: int,
     high_pass: bool,
 ) -> Tensor:
-    """[path, sample]: room by room, source by source, zero after each room's own length."""
+    """[path, sample]: for paths from `describe_paths`, zero after each one's own length."""
     add_images = kernel_for(backend, device)
-    described = np.concatenate([_paths(room, sample_rate) for room in rooms])
     paths, lengths = to_device(described, device), described[:, -1, 0].astype(int)
     counts = image_counts(described[:, 0], lengths[:, None] / sample_rate)
     responses = torch.zeros(len(paths), lengths.max(), device=device)

@@ -1,11 +1,10 @@
-"""A shoebox room, and the wall reflection that gives it a reverberation time."""
+"""A bare shoebox room, and the wall reflection that gives it a reverberation time."""
 
 import math
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ..acoustics import SPEED_OF_SOUND
 from ..acoustics.layout import MAX_ROOM_SIDE
@@ -15,15 +14,6 @@ MAX_T60 = 10.0
 MAX_IMAGES = 2e9  # in one response
 MIN_DISTANCE = 1e-3
 ABSORPTIONS = ("calibrated", "sabine")
-
-
-class Shoebox:
-    """A scene's room. `wall_losses` [axis, 2] scale each wall's -ln β from what T60 asks for."""
-
-    def __init__(self, size: ArrayLike, t60: float, wall_losses: ArrayLike = 1.0) -> None:
-        self.size, self.t60 = np.asarray(size, float), t60
-        self.wall_losses = np.full((3, 2), wall_losses, float)
-        check_room(self.size, t60, t60)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,24 +36,37 @@ def shortest_t60(size: np.ndarray) -> float:
     return float(24 * math.log(10) * x * y * z / (SPEED_OF_SOUND * 2 * (x * y + y * z + x * z)))
 
 
-def check_room(size: np.ndarray, t60: float, seconds: float) -> None:
+def mean_free_path(size: np.ndarray) -> float:
+    """Metres between reflections: 4V/S."""
+    return float(2 / (1 / size).sum())
+
+
+def _name(size: np.ndarray) -> str:
+    return " × ".join(f"{side:g}" for side in size)
+
+
+def check_size(size: np.ndarray) -> None:
     require(
         size.shape == (3,) and (size > 0).all() and (size <= MAX_ROOM_SIDE).all(),
         f"A room needs three sides of up to {MAX_ROOM_SIDE:g} m, not {size.tolist()}.",
     )
-    name = " × ".join(f"{side:g}" for side in size)
+
+
+def check_t60(size: np.ndarray, t60: float) -> None:
     shortest = shortest_t60(size)
     require(
         t60 >= shortest,
-        f"A {name} m room cannot have a T60 of {t60:g} s; "
+        f"A {_name(size)} m room cannot have a T60 of {t60:g} s; "
         f"the shortest possible is {math.ceil(shortest * 1000) / 1000:g} s.",
     )
     require(t60 <= MAX_T60, f"A T60 of {t60:g} s is over the limit of {MAX_T60:g} s.")
-    require(0 < seconds <= MAX_T60, f"A response must be between 0 and {MAX_T60:g} s long.")
+
+
+def check_image_count(size: np.ndarray, seconds: float) -> None:
     images = 4 / 3 * math.pi * (SPEED_OF_SOUND * seconds) ** 3 / size.prod()
     require(
         images <= MAX_IMAGES,
-        f"A {seconds:g} s response in a {name} m room has {images:.1e} images; "
+        f"A {seconds:g} s response in a {_name(size)} m room has {images:.1e} images; "
         f"the limit is {MAX_IMAGES:.0e}.",
     )
 

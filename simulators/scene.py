@@ -17,7 +17,8 @@ from ..acoustics.nodes import DOUBTS
 from ..support.errors import require, unknown
 from .clocks import Recorder
 from .microphones import Microphones
-from .rooms import Shoebox, check_points
+from .rooms import check_points
+from .shoebox import Shoebox
 from .sources import Source
 
 AZIMUTH_DECIMALS = 9  # so that rounding cannot move a source across a zone's border
@@ -55,6 +56,7 @@ class Scene:
     centre: np.ndarray | None = None  # where zones are seen from; unset: amid the microphones
     mismatch: str | None = None  # which of DOUBTS a model should have about the layout
     index: int = 0  # its place in its split
+    tables: np.ndarray | None = None  # [mic]: the height of the table that it lies on, or 0
 
     def __post_init__(self) -> None:
         require(self.recorders and self.sources, "A scene needs a recorder and a source.")
@@ -68,6 +70,10 @@ class Scene:
             told == len(self.mics),
             f"The layout has {told} microphones, but the recorders have {len(self.mics)}.",
         )
+        if self.tables is not None:
+            self.tables = np.asarray(self.tables, float)
+            fits = self.tables.shape == (told,) and (self.tables <= self.mics[:, 2]).all()
+            require(fits, "'tables' needs a height for each microphone, and none above it.")
         needed = self.lead_in + self.samples
         lengths = sorted({len(source.dry) for source in self.sources})
         require(
@@ -123,5 +129,5 @@ class Scene:
         noise = type(self.noise), self.noise and self.noise.diffuse
         resampled = any(one.needs_resampling(self.sample_rate) for one in self.recorders)
         timing = self.samples, self.lead_in, self.sample_rate, resampled
-        told = self.layout.synchronized, len(self.zones)
+        told = self.layout.synchronized, self.layout.recorders, len(self.zones)
         return len(self.mics), len(self.sources[0].dry), timing, told, noise, self.reference_mics

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..support.errors import require, unknown
+from .directivity import Directivity
 
 ROLES = ("talker", "noise")  # only a talker is ever a target
 LEVEL_REFERENCES = ("dry", "full scale", "first source")
@@ -70,7 +71,7 @@ class Source:
     role: str = "talker"
     level: Level = Level()
     active: Sequence[tuple[float, float]] = ALWAYS  # (start, end); it fades in and out within each
-    directivity: float = 0.0  # 0: it radiates evenly; 0.5: a cardioid about its facing
+    directivity: Directivity = 0.0  # 0: even; 0.5: a cardioid; "talker"; "loudspeaker"; or by band
     direct_gains: np.ndarray | None = None  # [mic]: scale its direct sound alone
 
     def __post_init__(self) -> None:

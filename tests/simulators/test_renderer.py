@@ -101,7 +101,7 @@ def test_a_walking_tone_is_shifted_by_doppler_and_has_no_clicks():
 
 
 def test_a_path_that_goes_nowhere_sounds_as_standing_still(error_db):
-    """An even source may turn as it likes. The turn takes more stops than are rendered at once."""
+    """An even source may turn as it likes."""
     spinning = Trajectory([NEAR, NEAR], times=[-0.01, 0.5], facings=[0, 400])
     still, moving = (
         heard(Source(HISS, path), room=ROOM, lead_in=1000, samples=15000)

@@ -70,7 +70,7 @@ def test_points_on_walls_and_in_corners_work():
     ("change", "cause"),
     [
         ({"t60": 0.05}, "the shortest possible is 0.116 s"),
-        ({"t60": float("nan")}, "cannot have a T60"),
+        ({"t60": float("nan")}, "t60 must be a number"),
         ({"t60": 60}, "limit of 10 s"),
         ({"sources": [5.1, 1, 1]}, "Source 1 .* outside the room"),
         ({"mics": [SOURCE]}, "Source 1 is on microphone 1"),
