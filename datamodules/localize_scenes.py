@@ -9,12 +9,14 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from ..acoustics.layout import MIN_NODES
 from ..acoustics.nodes import DOUBTS, Nodes
 from ..simulators import Scene, SceneBatch
 from ..support.devices import to_device
 from ..support.errors import require
+from .crowds import CrowdData, CrowdSampler
 from .localize_samplers import ScatteredNodes
 from .localize_settings import LocalizeData
 from .sampler import Sampler
@@ -54,8 +56,23 @@ class LocalizeBatch:
         )
 
 
+@dataclass
+class CrowdBatch(LocalizeBatch):
+    """Also a `CrowdExample`. Its `talker` is the first of the `talkers`."""
+
+    talkers: Tensor
+    mics: Tensor
+
+    def first_nodes(self, count: int) -> LocalizeBatch:
+        fewer = dataclasses.replace(self, mics=self.mics[:, :count])
+        return LocalizeBatch.first_nodes(fewer, count)
+
+
 class LocalizeScenes(Scenes):
-    samplers: ClassVar[dict[str, type[Sampler]]] = {DEFAULT_SAMPLER: ScatteredNodes}
+    samplers: ClassVar[dict[str, type[Sampler]]] = {
+        DEFAULT_SAMPLER: ScatteredNodes,
+        "crowd": CrowdSampler,
+    }
     config: LocalizeData
 
     def check(self, scene: Scene) -> None:
@@ -65,7 +82,7 @@ class LocalizeScenes(Scenes):
     def with_targets(self, batch: SceneBatch) -> LocalizeBatch:
         talker = batch.positions[:, 0]
         mismatch = [(None, *DOUBTS).index(scene.mismatch) for scene in batch.scenes]
-        return LocalizeBatch(
+        targets = LocalizeBatch(
             audio=batch.mixture,
             nodes=batch.nodes,
             talker=talker,
@@ -75,6 +92,11 @@ class LocalizeScenes(Scenes):
             cells=self.config.cells,
             listed_rooms=[self._is_listed(scene.layout.room) for scene in batch.scenes],
         )
+        if not isinstance(self.config, CrowdData):
+            return targets
+        talkers = [to_device(_talkers(scene), talker.device) for scene in batch.scenes]
+        padded = pad_sequence(talkers, batch_first=True, padding_value=torch.nan)
+        return CrowdBatch(**vars(targets), talkers=padded, mics=batch.mics)
 
     def _is_listed(self, room: np.ndarray | None) -> bool:
         return room is not None and any(room.tolist() in one.listed_rooms for one in self.variants)
@@ -82,4 +104,10 @@ class LocalizeScenes(Scenes):
     def files(self, batch: LocalizeBatch) -> TaskFiles:
         talker = batch.scenes[0].talker
         columns = dict(zip("xyz", talker.round(4).tolist(), strict=True))
-        return TaskFiles({"talker": talker.tolist()}, {}, columns)
+        truth = {"talker": talker.tolist(), "talkers": _talkers(batch.scenes[0]).tolist()}
+        return TaskFiles(truth, {}, columns)
+
+
+def _talkers(scene: Scene) -> np.ndarray:
+    """[talker, 3]"""
+    return scene.positions[[source.role == "talker" for source in scene.sources]]

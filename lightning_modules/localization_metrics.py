@@ -1,19 +1,22 @@
 """How far a localizer's answers are from the talker.
 
 `preds` and `target` are positions in metres, [scene, 2]. `low` and `high` are the corners of each
-scene's floor plan, which is divided into `cells` × `cells`.
+scene's floor plan, which is divided into `cells` × `cells`. `answers` and `talkers` are everyone's
+positions, [scene, any number, 2], with NaN where a scene has fewer.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from ..acoustics import Grid
+from ..networks.locating import Talkers, from_position, pick
 from .metrics import Z_95, SceneMetric, register_metric
-from .scoreboard import Columns, Scoreboard
+from .scoreboard import Columns, Scoreboard, Scores
 
 NEAR = 0.3
 MAX_ROOMS = 20  # more than these mean nothing one by one
@@ -103,6 +106,72 @@ class InsideRadius(SceneMetric):
         return super().figure(values if np.isnan(values).all() else np.nan_to_num(values))
 
 
+def matches(answers: Tensor, talkers: Tensor) -> list[tuple[int, int]]:
+    """One scene's pairs of an answer and a talker within NEAR: as many as can be, each in one."""
+    metres = error_m(answers[:, None], talkers).numpy(force=True)
+    # No sum of near distances outweighs one pair that is not near.
+    chosen = linear_sum_assignment(np.where(metres <= NEAR, metres, metres.size))
+    return [(int(a), int(t)) for a, t in zip(*chosen, strict=True) if metres[a, t] <= NEAR]
+
+
+class CrowdMetric(SceneMetric):
+    """The mean over scenes of a figure that follows from three counts."""
+
+    higher_is_better = True
+
+    def update(self, answers: Tensor, talkers: Tensor) -> None:
+        right = Tensor([len(matches(*scene)) for scene in zip(answers, talkers, strict=True)])
+        given, present = (one[..., 0].isfinite().sum(1).cpu() for one in (answers, talkers))
+        self.record(self.of_counts(right, given, present).where(present > 0, torch.nan))
+
+    def of_counts(self, right: Tensor, given: Tensor, present: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+@register_metric("precision", "localize")
+class TalkerPrecision(CrowdMetric):
+    """The share of answers that have a talker of their own within 0.3 m. With none, it is 0."""
+
+    def of_counts(self, right: Tensor, given: Tensor, present: Tensor) -> Tensor:
+        return right / given.clamp(min=1)
+
+
+@register_metric("recall", "localize")
+class TalkerRecall(CrowdMetric):
+    """The share of talkers who have an answer of their own within 0.3 m."""
+
+    def of_counts(self, right: Tensor, given: Tensor, present: Tensor) -> Tensor:
+        return right / present
+
+
+@register_metric("count_accuracy", "localize")
+class CountAccuracy(CrowdMetric):
+    """The share of scenes with as many answers as talkers."""
+
+    def of_counts(self, right: Tensor, given: Tensor, present: Tensor) -> Tensor:
+        return (given == present).float()
+
+
+class CrowdAnswer(NamedTuple):
+    """The answer that is nearest to each scene's first talker, as in `Location`, and them all."""
+
+    position: Tensor
+    radius: Tensor
+    heatmap: Tensor  # marks every answer
+    answers: Tensor
+
+    @classmethod
+    def of(cls, batch: Any, found: Talkers) -> "CrowdAnswer":
+        """Somebody talks in every scene, so the likeliest slot always counts."""
+        counts = (found.chance > 0.5) | (found.chance == found.chance.amax(1, keepdim=True))
+        answers = found.position.where(counts[..., None], torch.nan)
+        nearest = error_m(answers, batch.talker[:, None]).argmin(1)
+        marks = [from_position(slot, batch.nodes).heatmap for slot in found.position.unbind(1)]
+        heatmap = (torch.stack(marks, dim=1) * counts[..., None, None]).sum(1)
+        heatmap = heatmap / counts.sum(1)[:, None, None]
+        return cls(pick(answers, nearest), pick(found.radius, nearest), heatmap, answers)
+
+
 class LocalizationScoreboard(Scoreboard):
     """A row for each scene, and figures for each listed room."""
 
@@ -123,6 +192,11 @@ class LocalizationScoreboard(Scoreboard):
             "high": high,
             "cells": batch.cells,
         }
+        if isinstance(output, CrowdAnswer):
+            inputs["answers"] = output.answers.cpu().double()
+            inputs["talkers"] = batch.talkers[..., :2].cpu().double()
+        else:
+            inputs |= dict.fromkeys(("answers", "talkers"), torch.zeros(len(talker), 0, 2))
         width, depth = (high - low).T
         across, along = ((talker - low) / (high - low)).T
         facts = {
@@ -136,6 +210,18 @@ class LocalizationScoreboard(Scoreboard):
             "listed_room": batch.listed_rooms,
         }
         return inputs, facts
+
+    def compute(self, all_ranks: bool = True) -> Scores:
+        """Scenes with one talker to find have no columns for a crowd."""
+        summary, rows = super().compute(all_ranks)
+        unused = {name for name in self.names if name not in summary}
+        return Scores(summary, [{k: v for k, v in row.items() if k not in unused} for row in rows])
+
+    def figures(self, columns: Columns) -> dict[str, float]:
+        of_crowds = [name for name in self.names if isinstance(self.metrics[name], CrowdMetric)]
+        unused = [name for name in of_crowds if np.isnan(columns[name]).all()]
+        figures = super().figures(columns).items()
+        return {key: value for key, value in figures if key.removesuffix("_ci") not in unused}
 
     def details(self, columns: Columns) -> dict[str, Any]:
         columns = {name: all_[columns["listed_room"] > 0] for name, all_ in columns.items()}

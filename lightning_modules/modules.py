@@ -23,13 +23,14 @@ from ..inference.model_files import (
     named_as_in,
 )
 from ..networks import NETWORKS
-from ..networks.locating import Location, Nodes
+from ..networks.locating import CrowdExample, Location, Nodes, Talkers
 from ..networks.network import full_precision
 from ..support.devices import device_name, without_tf32
 from ..support.errors import InputError, check_version, require, unknown
 from ..support.files import read_yaml
 from ..support.plugins import HOW_TO_SUPPLY, load_plugins
 from .fence_metrics import Fenced
+from .localization_metrics import CrowdAnswer
 from .optimizers import OptimConfig, Schedule, make_room
 from .scoring import Answer, FenceScoring, LocalizationScoring, Scoring
 
@@ -320,6 +321,14 @@ class LocalizationModule(TaskModule):
         """Takes a batch or, as its network does, audio and nodes."""
         inputs = (batch.audio, batch.nodes) if nodes is None else (batch, nodes)
         return self.network(*inputs)
+
+    def answer(self, batch: Any) -> Location | CrowdAnswer:
+        if not isinstance(batch, CrowdExample):
+            return self(batch)
+        # A user's own module may have `forward` alone.
+        search = getattr(self.network, "all_talkers", None)
+        found = search(batch.audio, batch.nodes) if search else Talkers.of_one(self(batch))
+        return CrowdAnswer.of(batch, found)
 
 
 class FenceModule(TaskModule):

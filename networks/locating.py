@@ -31,6 +31,12 @@ class Talkers(NamedTuple):
     position: Tensor  # [batch, slot, 2]
     radius: Tensor  # [batch, slot], as in `Location`
     chance: Tensor  # [batch, slot]
+    seconds: Tensor | None = None  # [batch, slot]: when a talker who moves was at that position
+
+    @classmethod
+    def of_one(cls, found: Location) -> "Talkers":
+        radius = found.radius[:, None]
+        return cls(found.position[:, None], radius, torch.ones_like(radius))
 
 
 @runtime_checkable
@@ -40,6 +46,7 @@ class CrowdExample(Protocol):
     audio: Tensor  # [batch, node, sample]
     nodes: Nodes
     talkers: Tensor  # [batch, talker, 3]; NaN where a scene has fewer than the most
+    mics: Tensor  # [batch, node, 3]: where they really are
 
 
 class LocalizerNetwork(Network):
@@ -51,9 +58,11 @@ class LocalizerNetwork(Network):
 
     def all_talkers(self, audio: Tensor, nodes: Nodes) -> Talkers:
         """A network that can tell several talkers apart replaces this."""
-        found = self(audio, nodes)
-        radius = found.radius[:, None]
-        return Talkers(found.position[:, None], radius, torch.ones_like(radius))
+        return Talkers.of_one(self(audio, nodes))
+
+    @classmethod
+    def finds_all(cls) -> bool:
+        return cls.all_talkers is not LocalizerNetwork.all_talkers
 
     def __call__(self, audio: Tensor, nodes: Nodes) -> Location:
         found, batch = super().__call__(audio, nodes), len(audio)

@@ -46,10 +46,10 @@ class PeelOff(LocalizerNetwork):
         power = power_of(spectrum) + 1e-5
         onsets = (1 - ONSET_RISE * power.roll(1, dims=-2) / power).clamp(min=0)
         signals = istft(spectrum * onsets * power.rsqrt(), audio.shape[-1])
-        return peel_off(signals, nodes, self.options.threshold)
+        return _peel_off(signals, nodes, self.options.threshold)
 
 
-def peel_off(signals: Tensor, nodes: Nodes, threshold: float) -> Talkers:
+def _peel_off(signals: Tensor, nodes: Nodes, threshold: float) -> Talkers:
     """signals [batch, node, sample] are whitened."""
     signals, nodes = signals[:, :MOST_NODES], nodes._replace(mics=nodes.mics[:, :MOST_NODES])
     first, second = torch.triu_indices(signals.shape[1], signals.shape[1], 1, device=signals.device)
