@@ -1,7 +1,8 @@
 """What the localizer answers, and how answers for several clips become one."""
 
+import cmath
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -31,6 +32,23 @@ class Found:
 
 
 @dataclass(frozen=True)
+class Talker:
+    """One of several, with the answer as in `Found`."""
+
+    name: str
+    position: tuple[float, float] | None
+    radius: float
+    azimuth: float
+    azimuth_error: float
+    mirror_azimuth: float | None
+
+    @classmethod
+    def of(cls, number: int, found: Found) -> "Talker":
+        answer = [getattr(found, field.name) for field in fields(cls)[1:]]
+        return cls(f"talker{number}", *answer)
+
+
+@dataclass(frozen=True)
 class Window:
     """Seconds from the start, and the answer as in `Found`. All of that is None in silence.
 
@@ -46,6 +64,7 @@ class Window:
     mirror_azimuth: float | None = None
     origin: tuple[float, float] | None = None
     warnings: tuple[str, ...] = ()
+    talkers: tuple[Talker, ...] = ()  # everyone; a name means one person in all the windows
 
     def answered(self, found: Found) -> "Window":
         return replace(self, **{key: getattr(found, key) for key in ANSWER_KEYS})
@@ -63,17 +82,25 @@ def cell_centres(extent: Extent, shape: tuple[int, ...]) -> np.ndarray:
     return left + (right - left) * columns + 1j * (bottom + (top - bottom) * rows[:, None])
 
 
+def place_of(found: Found) -> complex:
+    """Where answers are compared, as x + iy."""
+    if found.position:
+        return complex(*found.position)
+    return cmath.rect(BEARING_METRES, math.radians(found.azimuth))
+
+
+def reach_of(found: Found) -> float:
+    """The radius round `place_of`."""
+    metres = found.radius if found.position else BEARING_METRES * math.radians(found.azimuth_error)
+    return AGREEING_METRES if math.isnan(metres) else metres
+
+
 def consensus(answers: list[Found]) -> Found:
     """The answer that most others agree with. With several talkers, that is one of them."""
     answers = [found for found in answers if found.position] or answers
     answers = answers[:: 1 + len(answers) // MOST_VOTERS]
-    if answers[0].position:
-        places = np.array([found.position for found in answers]) @ [1, 1j]
-        radii = np.array([found.radius for found in answers])
-    else:
-        places = BEARING_METRES * np.exp(1j * np.radians([found.azimuth for found in answers]))
-        radii = BEARING_METRES * np.radians([found.azimuth_error for found in answers])
-    radii = np.nan_to_num(radii, nan=AGREEING_METRES)
+    places = np.array([place_of(found) for found in answers])
+    radii = np.array([reach_of(found) for found in answers])
     trust = 1 / (radii + AGREEING_METRES)
     costs = np.abs(places[:, None] - places).clip(max=1) @ trust
     return answers[int(np.argmin(costs + 1e-3 * radii))]
@@ -89,11 +116,12 @@ class HeatmapSum:
         grid = found.extent, found.heatmap.shape
         self.sums[grid] = self.sums.get(grid, 0) + found.heatmap
 
-    def merged(self) -> tuple[np.ndarray, Extent]:
+    def under(self, found: Found) -> Found:
+        """That answer, with the sum as its heat map."""
         largest = max((e for e, _ in self.sums), key=lambda e: math.dist(e[::2], e[1::2]))
         coarsest = min(shape for _, shape in self.sums)
         total, ranges = np.zeros(coarsest), [largest[2:], largest[:2]]
         for (extent, shape), heatmap in self.sums.items():
             cells, weights = cell_centres(extent, shape).ravel(), heatmap.ravel()
             total += np.histogram2d(cells.imag, cells.real, coarsest, ranges, weights=weights)[0]
-        return total / total.sum(), largest
+        return replace(found, heatmap=total / total.sum(), extent=largest)

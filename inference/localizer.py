@@ -1,11 +1,11 @@
-"""Finding a talker in a recording."""
+"""Finding the talkers in a recording."""
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from ..acoustics import Layout
 from ..acoustics.layout import MIN_NODES
 from ..acoustics.recording import Recording
 from ..acoustics.zones import mirror_axis
+from ..networks import LocalizerNetwork
 from ..processing.activity import (
     CHANGE,
     FAINT,
@@ -30,13 +31,17 @@ from ..processing.channels import check_channels
 from ..processing.takes import CLIP_FRAMES, MIN_SECONDS, SILENT, Take
 from ..support.errors import InputError, require
 from ..support.progress import Meter
-from .answers import Found, HeatmapSum, Window, consensus
+from .answers import Found, HeatmapSum, Talker, Window, consensus
 from .directions import find_direction
 from .model_files import Model, load_model
 from .positions import PositionFinder
 from .rows import find_beside_row
+from .talkers import Heard, TalkerFinder, gathered, with_main
+from .tracks import follow
 
 TOO_ALIKE = "The channels are too alike for microphones so far apart: is the layout in metres?"
+# Talkers are sought in clips of up to so many frames, and in up to so many clips, spread evenly.
+CROWD_FRAMES, MOST_CROWD_CLIPS = round(4.5 * FRAMES_A_SECOND), 60
 
 
 class Localizer:
@@ -52,42 +57,73 @@ class Localizer:
         """Where the main sound in [mic, sample] audio comes from, whenever it occurs."""
         return self.locate_recording(Recording.from_array(audio, sample_rate, layout), layout)
 
+    def locate_all(self, audio: Any, sample_rate: float, layout: Layout) -> list[Found]:
+        """Everyone who talks in [mic, sample] audio, at once or in turn."""
+        take = Take.of(Recording.from_array(audio, sample_rate, layout), layout)
+        (talkers,) = self._talkers(take, layout, [slice(0, len(take.power))])
+        if len(talkers) > 1:
+            return [one.found for one in talkers]
+        return self._main_first(talkers, take, layout)
+
     def track(self, audio: Any, sample_rate: float, layout: Layout, window: float) -> list[Window]:
-        """A position for every `window` seconds."""
+        """The main position, and everyone's, for every `window` seconds."""
         return self.track_recording(
             Recording.from_array(audio, sample_rate, layout), layout, window
         )[1]
 
     def locate_recording(self, recording: Recording, layout: Layout) -> Found:
+        return self._main_first([], Take.of(recording, layout), layout)[0]
+
+    def locate_all_recording(self, recording: Recording, layout: Layout) -> list[Found]:
+        """Slower than `locate_all`, since the first is the one that `locate` finds, if any is."""
         take = Take.of(recording, layout)
-        found, notes = self._agreed(take.clips(take.main_starts()), take, layout)
-        require(found, " ".join(notes) or SILENT)
-        assert found is not None
-        return found
+        (talkers,) = self._talkers(take, layout, [slice(0, len(take.power))])
+        return self._main_first(talkers, take, layout)
 
     def track_recording(
         self, recording: Recording, layout: Layout, window: float
-    ) -> tuple[Found, list[Window]]:
-        """The answer that most windows agree on, with the heat map of them all, and the track."""
+    ) -> tuple[Found, list[Window], list[Talker]]:
+        """The answer that most windows agree on, with all their heat maps; the track; everyone."""
         require(MIN_SECONDS <= window < math.inf, f"The window must be at least {MIN_SECONDS} s.")
         take = Take.of(recording, layout)
         frames = min(round(window * FRAMES_A_SECOND), CLIP_FRAMES)
-        track, starts = _windows(take, window, frames)
+        track, spans = _windows(take, window)
+        starts = {place: take.main_starts(span, frames) for place, span in spans.items()}
         clips = take.clips([start for some in starts.values() for start in some], frames)
-        meter, answers, heatmaps = Meter("Locating"), [], HeatmapSum()
-        for done, (place, some) in enumerate(starts.items()):
+        crowds = self._talkers(take, layout, list(spans.values()))
+        meter, heard, heatmaps = Meter("Locating"), {}, HeatmapSum()
+        for done, ((place, some), talkers) in enumerate(zip(starts.items(), crowds, strict=True)):
             meter.update(done / len(starts))
             found, notes = self._agreed(itertools.islice(clips, len(some)), take, layout)
-            if found:
-                track[place] = track[place].answered(found)
-                heatmaps.add(found)
-                answers.append(replace(found, heatmap=np.zeros(0)))
+            middle = (track[place].start + track[place].end) / 2
+            main = Heard.of(found, seconds=middle) if found else None
+            if everyone := with_main(main, talkers, take.layout):
+                heard[place] = [one.without_heatmap() for one in everyone]
             else:
                 track[place] = replace(track[place], warnings=notes)
+            for one in everyone:
+                heatmaps.add(one.found)
         meter.close()
-        require(answers, " ".join(max(span.warnings for span in track)) or SILENT)
-        heatmap, extent = heatmaps.merged()
-        return replace(consensus(answers), heatmap=heatmap, extent=extent), track
+        require(heard, " ".join(max(span.warnings for span in track)) or SILENT)
+        agreed = consensus([main.found for main, *_ in heard.values()])
+        return heatmaps.under(agreed), *follow(track, heard)
+
+    def _main_first(self, talkers: list[Heard], take: Take, whole: Layout) -> list[Found]:
+        found, notes = self._agreed(take.clips(take.main_starts()), take, whole)
+        everyone = with_main(Heard.of(found) if found else None, talkers, take.layout)
+        require(everyone, " ".join(notes) or SILENT)
+        return [one.found for one in everyone]
+
+    def _talkers(self, take: Take, whole: Layout, spans: list[slice]) -> Iterator[list[Heard]]:
+        """Those of each span of frames. There are none where they cannot be told apart."""
+        network = cast(LocalizerNetwork, self.model.network)
+        finder = TalkerFinder(network, self.device, take, whole.mics.mean(0))
+        longest = max((min(span.stop, len(take.power)) - span.start for span in spans), default=1)
+        frames = longest // math.ceil(longest / CROWD_FRAMES)
+        starts = [_tiles(take, span, frames) if finder.can_tell_apart else [] for span in spans]
+        clips = take.clips([start for some in starts for start in some], frames)
+        for some in starts:
+            yield gathered([finder.find(next(clips), start) for start in some])
 
     def _agreed(
         self, clips: Iterable[np.ndarray], take: Take, whole: Layout
@@ -147,16 +183,30 @@ class Localizer:
         return replace(found, origin=(x, y), warnings=warnings)
 
 
-def _windows(take: Take, seconds: float, frames: int) -> tuple[list[Window], dict[int, list[int]]]:
-    """Every window, still empty, and the first frames of the clips of those that have sound."""
+def _windows(take: Take, seconds: float) -> tuple[list[Window], dict[int, slice]]:
+    """Every window, still empty, and the frames of those that have sound."""
     count = math.ceil(take.seconds / seconds - 1e-6)
     times = [place * seconds for place in range(count)] + [take.seconds]
-    smooth, threshold = smoothed(take.power), sound_threshold(take.power)
-    track, starts = [], {}
-    for place, ends in enumerate(itertools.pairwise(times)):
-        start, end = (round(take.start + time, 6) for time in ends)
-        track.append(Window(start, end))
-        span = slice(*(round(time * FRAMES_A_SECOND) for time in ends))
-        if has_new_sound(take.power[span], smooth[span], threshold):
-            starts[place] = take.main_starts(span, frames)
-    return track, starts
+    edges = list(itertools.pairwise(times))
+    track = [Window(round(take.start + a, 6), round(take.start + b, 6)) for a, b in edges]
+    spans = [slice(*(round(time * FRAMES_A_SECOND) for time in ends)) for ends in edges]
+    return track, _with_sound(take.power, spans)
+
+
+def _tiles(take: Take, span: slice, frames: int) -> list[int]:
+    """The first frames of clips that cover the sound in a span."""
+    power, shortest = take.power[span], MIN_SECONDS * FRAMES_A_SECOND
+    tiles = [slice(at, at + frames) for at in range(0, len(power) - int(shortest) + 1, frames)]
+    sounding = list(_with_sound(power, tiles).values()) if len(tiles) > 1 else tiles
+    count = min(MOST_CROWD_CLIPS, len(sounding))
+    return [span.start + sounding[n * len(sounding) // count].start for n in range(count)]
+
+
+def _with_sound(power: np.ndarray, spans: list[slice]) -> dict[int, slice]:
+    """By their places in the list."""
+    smooth, threshold = smoothed(power), sound_threshold(power)
+    return {
+        place: span
+        for place, span in enumerate(spans)
+        if has_new_sound(power[span], smooth[span], threshold)
+    }

@@ -1,17 +1,19 @@
 """What `soundfence locate` reads and writes."""
 
-import dataclasses
 import logging
 import math
 from collections import defaultdict
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from ..acoustics import Layout
 from ..acoustics.recording import Recording
+from ..processing.bearing import is_compact
 from ..support.errors import require
 from ..support.files import check_picture_name, protect_inputs, write_csv, write_json
-from .answers import ANSWER_KEYS, Window
+from .answers import ANSWER_KEYS, HeatmapSum, Talker, Window
+from .directions import separating_zones
 from .localizer import Localizer
 
 log = logging.getLogger(__name__)
@@ -29,23 +31,32 @@ def locate_file(
     require(not out or out.suffix.lower() in (".csv", ".json"), "--out must end in .csv or .json.")
     recording, localizer = Recording.open(path, layout), Localizer.load(model)
     protect_inputs([plot, out], [*recording.files, *layout.files])
+    track: list[Window] = []
     if window is None:
-        found, track = localizer.locate_recording(recording, layout), None
+        everyone = localizer.locate_all_recording(recording, layout)
+        talkers = [Talker.of(number, one) for number, one in enumerate(everyone, 1)]
+        heatmaps = HeatmapSum()
+        for one in everyone:
+            heatmaps.add(one)
+        found = heatmaps.under(everyone[0])
     else:
-        found, track = localizer.track_recording(recording, layout, window)
-    _log_warnings(found.warnings, track or [])
+        found, track, talkers = localizer.track_recording(recording, layout, window)
+    _log_warnings(found.warnings, track)
     result = {key: getattr(found, key) for key in ANSWER_KEYS}
-    if track is not None:
-        result["track"] = [dataclasses.asdict(span) for span in track]
+    result["talkers"] = [asdict(talker) for talker in talkers]
+    if len(talkers) > 1 and is_compact(layout):
+        result["zones"] = separating_zones(talkers, layout)
+    if track:
+        result["track"] = [asdict(span) for span in track]
     if out and out.suffix.lower() == ".json":
         write_json(out, result)
     elif out:
-        whole = [Window(0, recording.seconds).answered(found)]
-        write_csv(out, [_csv_row(span) for span in track or whole])
+        whole = Window(0, recording.seconds, talkers=tuple(talkers)).answered(found)
+        write_csv(out, [_csv_row(span, talkers) for span in track or [whole]])
     if plot:
         from .pictures import answer_plan, save_figure  # matplotlib takes half a second to load
 
-        save_figure(answer_plan(layout, found, track or []), plot)
+        save_figure(answer_plan(layout, found, talkers, track), plot)
     return result
 
 
@@ -63,9 +74,20 @@ def _log_warnings(overall: tuple[str, ...], track: list[Window]) -> None:
             log.warning("In the window at %g s%s: %s", first, more, warning)
 
 
-def _csv_row(span: Window) -> dict[str, Any]:
+def _csv_row(span: Window, everyone: list[Talker]) -> dict[str, Any]:
+    """The main answer and then, if there are several talkers, columns for each."""
     x, y = span.position or (None, None)
     row = {"start": span.start, "end": span.end, "x": x, "y": y, "radius": span.radius}
     row |= {"azimuth": span.azimuth, "azimuth_error": span.azimuth_error}
-    rounded = {key: None if v in (None, math.inf) else v and round(v, 3) for key, v in row.items()}
-    return {**rounded, "warnings": " ".join(span.warnings)}
+    of_talkers: dict[str, float | None] = {}
+    present = {talker.name: talker for talker in span.talkers}
+    for name in [talker.name for talker in everyone if len(everyone) > 1]:
+        talker = present.get(name)
+        x, y = (talker and talker.position) or (None, None)
+        azimuth = talker.azimuth if talker else None
+        of_talkers |= {f"{name}_x": x, f"{name}_y": y, f"{name}_azimuth": azimuth}
+    return {**_rounded(row), "warnings": " ".join(span.warnings), **_rounded(of_talkers)}
+
+
+def _rounded(row: dict[str, Any]) -> dict[str, Any]:
+    return {key: None if v in (None, math.inf) else v and round(v, 3) for key, v in row.items()}

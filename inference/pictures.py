@@ -16,9 +16,12 @@ from matplotlib.patches import Circle, Rectangle
 from ..acoustics import Layout
 from ..processing.bearing import is_compact
 from ..support.files import replacing
-from .answers import Extent, Found, Window, extent_of
+from .answers import Extent, Found, Talker, Window, extent_of
 
 HEAT_DECADES = 6
+# The heat map is blue, so no talker is.
+TALKER_COLOURS = ("crimson", "darkorange", "green", "darkviolet", "sienna", "hotpink", "olive", "k")
+MOST_SHOWN = 16  # talkers
 
 
 def save_figure(figure: Figure, path: Path) -> Path:
@@ -32,15 +35,21 @@ def literal(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def _floor_plan(layout: Layout, heatmap: np.ndarray, extent: Extent) -> tuple[Figure, Axes]:
-    """The heat map, [y, x] over `extent`, with the microphones and the walls."""
+def _floor_plan(
+    layout: Layout, heatmap: np.ndarray, extent: Extent, below: float = 0.0
+) -> tuple[Figure, Axes]:
+    """The heat map, [y, x] over `extent`, with the microphones and the walls.
+
+    The figure's second axes, if it is to have any, are so many inches `below`.
+    """
     left, right, bottom, top = extent
-    shape = np.clip((top - bottom) / (right - left), 0.4, 1.4)
-    figure = Figure(figsize=(6.4, 4.8 * shape + 1.3), layout="compressed")
-    axes = figure.subplots()
+    inches = 4.8 * np.clip((top - bottom) / (right - left), 0.4, 1.4)
+    heights = [inches, below] if below else [inches]
+    figure = Figure(figsize=(6.4, sum(heights) + 0.7 + 0.6 * len(heights)), layout="compressed")
+    axes = figure.subplots(len(heights), height_ratios=heights, squeeze=False)[0, 0]
     decades = np.log10(np.maximum(heatmap / heatmap.max(), 10.0**-HEAT_DECADES))
     image = axes.imshow(decades, "Blues", vmin=-HEAT_DECADES, vmax=0, origin="lower", extent=extent)
-    figure.colorbar(image, label="log₁₀ probability, relative to the peak")
+    figure.colorbar(image, ax=axes, label="log₁₀ probability, relative to the peak")
     x, y, _ = layout.mics.T
     axes.scatter(x, y, 26, "white", edgecolors="0.2", label="microphone", zorder=3)
     for mic, point in enumerate([] if is_compact(layout) else layout.mics[:, :2]):
@@ -100,10 +109,62 @@ def _mark_track(axes: Axes, extent: Extent, heard: Sequence[Window]) -> str:
     return f"{len(heard)} windows with sound"
 
 
-def answer_plan(layout: Layout, found: Found, track: Sequence[Window] = ()) -> Figure:
-    figure, axes = _floor_plan(layout, found.heatmap, found.extent)
-    if heard := [span for span in track if span.azimuth is not None]:
-        title = _mark_track(axes, found.extent, heard)
+def _colour(place: int) -> str:
+    return TALKER_COLOURS[place % len(TALKER_COLOURS)]
+
+
+def _mark_talkers(
+    axes: Axes, found: Found, talkers: Sequence[Talker], track: Sequence[Window]
+) -> None:
+    """Each in a colour, with the places that they were heard at."""
+    for place, talker in enumerate(talkers):
+        colour = _colour(place)
+        if not talker.position:
+            axes.plot(
+                *_ray(found.origin, talker.azimuth, found.extent).T, c=colour, label=talker.name
+            )
+            if talker.mirror_azimuth is not None:
+                ray = _ray(found.origin, talker.mirror_azimuth, found.extent)
+                axes.plot(*ray.T, c=colour, linestyle=":")
+            continue
+        x, y = talker.position
+        axes.scatter(x, y, 80, colour, marker="P", edgecolors="w", label=talker.name, zorder=4)
+        own = [one.position for span in track for one in span.talkers if one.name == talker.name]
+        if path := [position for position in own if position]:
+            axes.plot(*np.transpose(path), ".-", color=colour, lw=0.6, markersize=5)
+        elif np.isfinite(talker.radius):
+            axes.add_patch(
+                Circle(talker.position, talker.radius, fill=False, color=colour, ls="--")
+            )
+
+
+def _timeline(axes: Axes, talkers: Sequence[Talker], track: Sequence[Window]) -> None:
+    for place, talker in enumerate(talkers):
+        own = [span for span in track if any(one.name == talker.name for one in span.talkers)]
+        bars = [(span.start, span.end - span.start) for span in own]
+        axes.broken_barh(bars, (place - 0.35, 0.7), color=_colour(place))
+    axes.set_yticks(range(len(talkers)), [talker.name for talker in talkers])
+    axes.set(
+        xlim=(track[0].start, track[-1].end), ylim=(len(talkers) - 0.4, -0.6), xlabel="seconds"
+    )
+
+
+def answer_plan(
+    layout: Layout, found: Found, talkers: Sequence[Talker], track: Sequence[Window]
+) -> Figure:
+    """With a track, a timeline of who was heard when lies below the plan."""
+    shown = talkers[:MOST_SHOWN]
+    below = 0.2 + 0.22 * len(shown) if track else 0.0
+    figure, axes = _floor_plan(layout, found.heatmap, found.extent, below)
+    if track:
+        _timeline(figure.axes[1], shown, track)
+    if len(talkers) > 1:
+        _mark_talkers(axes, found, shown, track)
+        title = f"{len(talkers)} talkers" + f", {len(shown)} of them shown" * (shown != talkers)
+    elif track:
+        title = _mark_track(
+            axes, found.extent, [span for span in track if span.azimuth is not None]
+        )
     elif found.position:
         title = _mark_position(axes, found.position, found.radius)
     else:

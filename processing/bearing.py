@@ -1,4 +1,4 @@
-"""The direction of the main sound, from microphones too close together to tell its distance.
+"""The directions of sounds, from microphones too close together to tell their distance.
 
 Each time-frequency bin where a sound begins votes for the directions that explain it.
 """
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..acoustics import Layout
+from ..acoustics import SAMPLE_RATE, Layout
 from ..acoustics.zones import distances, is_level_line, mirror_axis, towards_plus_x
 from ..support.errors import require
 from .onsets import (
@@ -34,6 +34,14 @@ FINE_TURNS, FINE_TILTS = np.arange(-2.0, 3), np.arange(-10.0, 11)
 MOMENT_FRAMES, RESAMPLINGS, SAME_TALKER = 25, 200, 25.0
 ECHO_ERROR, LINE_ELEVATION = 2.5, 30.0
 NO_SPACE_METRES = 0.3  # between a line and the wall behind it
+# For several talkers. An instant is the onsets of so many frames, which are mostly one talker's.
+INSTANT_FRAMES, ONSETS_A_SECOND = 4, 1000
+FULL_VOTE = 10.0  # an instant counts for at most one, and for most of that if it votes this clearly
+TALKER_DEGREES, OWN_DEGREES = 5.0, 12.0  # the deviation of a talker's instants, and their reach
+# A talker has so many instants, and this share of those of the talker who has the most.
+LEAST_INSTANTS, LEAST_SHARE = 2.5, 0.1
+VALLEY = 0.7  # between two talkers, the instants thin out to this share of the lesser one's
+ODDS_SLOPE = 3.0
 
 
 class Bearing(NamedTuple):
@@ -52,12 +60,62 @@ def angle_between(first: np.ndarray | float, second: np.ndarray | float) -> np.n
     return np.abs((np.subtract(first, second) + 180) % 360 - 180)
 
 
+class Poll(NamedTuple):
+    layout: Layout  # of the microphones in use
+    onsets: Onsets
+    elevations: np.ndarray
+    votes: np.ndarray  # [onset, azimuth, elevation]
+
+    def of(self, chosen: np.ndarray) -> "Poll":
+        onsets = Onsets(*(values[chosen] for values in self.onsets))
+        return self._replace(onsets=onsets, votes=self.votes[chosen])
+
+
 def find_bearing(audio: np.ndarray, layout: Layout) -> Bearing:
-    """audio [mic, sample] at 16 kHz."""
+    """Of the main sound in audio [mic, sample] at 16 kHz."""
+    return _winner(_poll(audio, layout, MOST_ONSETS))
+
+
+def find_bearings(audio: np.ndarray, layout: Layout) -> list[tuple[Bearing, float]]:
+    """Of every talker, each with rough log-odds of being one.
+
+    An echo follows its sound within an instant, and is fainter, so it seldom wins one.
+    """
+    poll = _poll(audio, layout, round(ONSETS_A_SECOND * audio.shape[1] / SAMPLE_RATE))
+    _, instant_of = np.unique(poll.onsets.frames // INSTANT_FRAMES, return_inverse=True)
+    members = (np.arange(instant_of.max() + 1)[:, None] == instant_of).astype(np.float32)
+    votes = np.tensordot(members, poll.votes, 1).max(2)  # [instant, azimuth]
+    if (axis := mirror_axis(poll.layout.mics)) is not None:
+        votes = np.where((AZIMUTHS - axis) % 360 <= 180, votes, votes.mean(1, keepdims=True))
+    choices, weights = votes.argmax(1), np.tanh((votes.max(1) - votes.mean(1)) / FULL_VOTE)
+    apart = angle_between(AZIMUTHS[:, None], AZIMUTHS[choices])
+    peaks = AZIMUTHS[_separate_peaks(np.exp(-0.5 * (apart / TALKER_DEGREES) ** 2) @ weights)]
+    off = angle_between(AZIMUTHS[choices], peaks[:, None])  # [peak, instant]
+    owned = (off <= OWN_DEGREES) & (off.argmin(0) == np.arange(len(peaks))[:, None])
+    support = owned @ weights
+    needed = max(LEAST_INSTANTS, LEAST_SHARE * support.max())
+    return [
+        (_winner(poll.of(own[instant_of])), ODDS_SLOPE * float(np.log(instants / needed)))
+        for own, instants in zip(owned, support, strict=True)
+        if instants > needed
+    ]
+
+
+def _separate_peaks(density: np.ndarray) -> np.ndarray:
+    """[place], round a circle: whether a valley parts each from every higher one."""
+    steps = np.arange(len(density))
+    separate = np.ones(len(density), bool)
+    for way in (1, -1):
+        onward = density[(steps[:, None] + way * steps) % len(steps)]  # [place, step]
+        before_valley = np.minimum.accumulate(onward, axis=1) >= VALLEY * density[:, None]
+        separate &= ~(before_valley & (onward > density[:, None])).any(1)
+    return separate
+
+
+def _poll(audio: np.ndarray, layout: Layout, most_onsets: int) -> Poll:
     require(np.ptp(layout.mics[:, :2], axis=0).any(), "A vertical array cannot tell a direction.")
     used = np.unique(np.linspace(0, len(audio) - 1, MOST_MICS).round().astype(int))
-    mics, onsets = layout.mics[used], find_onsets(audio[used], MOST_ONSETS)
-    axis = mirror_axis(mics)
+    mics, onsets = layout.mics[used], find_onsets(audio[used], most_onsets)
     # A level line hears only the angle to its axis, which is taken to be all azimuth.
     level_line, flat = is_level_line(mics), np.ptp(mics[:, 2]) < FLAT_METRES
     elevations = np.zeros(1) if level_line else FLAT_ELEVATIONS if flat else ELEVATIONS
@@ -66,17 +124,21 @@ def find_bearing(audio: np.ndarray, layout: Layout) -> Bearing:
     # The share of all directions in space that each stands for, as diffuse sound fills them.
     pole = mics[-1] - mics[0] if level_line else np.array([0, 0, 1])
     areas = np.linalg.norm(np.cross(directions, pole), axis=-1)
-    votes = _votes(onsets, leads, areas / areas.sum())
+    return Poll(layout.subset(used), onsets, elevations, _votes(onsets, leads, areas / areas.sum()))
+
+
+def _winner(poll: Poll) -> Bearing:
+    layout, onsets, elevations, votes = poll
     total = votes.sum(0)
     azimuth, elevation = _between_steps(total.max(1)), elevations[total.max(0).argmax()]
-    fit = _fit(onsets, layout.subset(used), azimuth, elevation)
+    fit = _fit(onsets, layout, azimuth, elevation)
     contrast = float((total.max() - total.mean()) / onsets.weights.sum()) + 1e-6
     # Towards the poles, a small change of direction is a large one of azimuth.
     echo_error = max(ECHO_ERROR, ECHO_ERROR / contrast) / np.cos(np.radians(elevation))
     error = min(180, np.hypot(_resampled_error(votes, onsets.frames, azimuth), echo_error))
     mirror = None
-    if axis is not None:
-        error = _line_error(error, azimuth, axis) if level_line else error
+    if (axis := mirror_axis(layout.mics)) is not None:
+        error = _line_error(error, azimuth, axis) if is_level_line(layout.mics) else error
         azimuth, mirror = _sides(azimuth, axis, layout)
         mirror = None if mirror is None or angle_between(azimuth, mirror) <= error else mirror
     return Bearing(azimuth, float(error), mirror, contrast, fit)

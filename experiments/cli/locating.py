@@ -15,13 +15,13 @@ def locate(
     layout: LayoutFile,
     model: ModelOption = "default",
     window: Annotated[
-        float | None, Option(help="Give a position for every this many seconds.")
+        float | None, Option(help="Follow the talkers, every this many seconds.")
     ] = None,
     plot: Annotated[Path | None, Option(help="Draw the floor plan.")] = None,
     out: Annotated[Path | None, Option(help="Write the answer or track as .csv or .json.")] = None,
     json: Json = False,
 ) -> None:
-    """Find the talker in a recording."""
+    """Find the talkers in a recording."""
     room = Layout.from_file(layout)
     from ...inference.locate_command import locate_file
 
@@ -29,9 +29,21 @@ def locate(
     if json:
         print(to_json(result))
         return
-    for span in result.get("track", [result]):
-        time = f"{span['start']:7.2f} to {span['end']:.2f} s: " if "start" in span else ""
-        print(time + _describe(span))
+    several = len(result["talkers"]) > 1
+    for span in result.get("track", []):
+        named = [f"{talker['name']}: {_describe(talker)}" for talker in span["talkers"]]
+        words = " | ".join(named) if several and named else _describe(span)
+        print(f"{span['start']:7.2f} to {span['end']:.2f} s: {words}")
+    if "track" not in result:
+        print(_describe(result))
+    if several:
+        print(f"\n{len(result['talkers'])} talkers:")
+        for talker in result["talkers"]:
+            print(f"  {talker['name']}: {_describe(talker)}")
+    if result.get("zones"):
+        print("\n# For the layout, so that `soundfence fence` separates them:\nzones:")
+        for name, zone in result["zones"].items():
+            print(f"  {name}: {{azimuth: {zone['azimuth']}}}")
 
 
 def _describe(answer: dict[str, Any]) -> str:

@@ -36,7 +36,7 @@ def test_separate_recorders_end_together_and_their_pauses_stay_empty(localizer, 
     for mic, start in enumerate([4, 0, 1.5, 6, 2.3, 0.4]):
         soundfile.write(f"phones/{mic}.wav", audio[mic, int(start * 16000) :], 16000)
     layout = Layout.from_dict({"room": ROOM, "mics": MICS, "synchronized": False})
-    _, track = localizer.track_recording(Recording.open(Path("phones"), layout), layout, 2)
+    _, track, _ = localizer.track_recording(Recording.open(Path("phones"), layout), layout, 2)
     assert (track[0].start, track[-1].end) == pytest.approx((2, 18), abs=0.07)
     assert [round(span.start) for span in track if span.position] == [2, 4, 10, 12]
 
@@ -46,7 +46,7 @@ def test_a_recorder_that_stops_early_is_left_out_from_then_on(localizer, record,
     Path("nodes").mkdir()
     for mic, seconds in enumerate([2, 6, 6, 6, 6, 6]):
         soundfile.write(f"nodes/{mic}.wav", audio[mic, : seconds * 16000], 16000)
-    _, track = localizer.track_recording(Recording.open(Path("nodes"), LAYOUT), LAYOUT, 2)
+    _, track, _ = localizer.track_recording(Recording.open(Path("nodes"), LAYOUT), LAYOUT, 2)
     np.testing.assert_allclose([span.position for span in track], [FIRST[:2]] * 3, atol=0.1)
 
 
