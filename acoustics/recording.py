@@ -101,16 +101,21 @@ class Recording:
 
     `recorders` names each channel's recorder: the layout's, or else its file. Each channel of a
     file that a layout calls unsynchronized is a recorder. They may still share a clock, if the
-    layout says so.
+    layout says so. Once separate recorders are lined up, `starts` has the seconds at which each
+    channel's sound begins.
     """
 
     def __init__(
-        self, sources: Sequence[Source], recorders: Sequence[str], files: Sequence[Path] = ()
+        self,
+        sources: Sequence[Source],
+        recorders: Sequence[str],
+        files: Sequence[Path] = (),
+        starts: Sequence[float] = (),
     ) -> None:
         for source in sources:
             check_rate(source.rate)
         self.sources, self.recorders, self.files = sources, tuple(recorders), files
-        self.rate = sources[0].rate
+        self.rate, self.starts = sources[0].rate, tuple(starts)
         self.seconds = max(self.lengths)
 
     @property
@@ -216,6 +221,7 @@ class Recording:
             sources.append(_Rows(source, [origins[c][1] for c in run], [gain_of[c] for c in run]))
         view = copy(self)
         view.sources, view.recorders = sources, tuple(self.recorders[c] for c in channels)
+        view.starts = self.starts and tuple(self.starts[c] for c in channels)
         return view
 
     def blocks(

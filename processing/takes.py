@@ -13,6 +13,7 @@ from ..acoustics.recording import Recording
 from ..support.errors import require
 from .activity import (
     FRAMES_A_SECOND,
+    MAX_START_GAP,
     SCAN_BLOCK,
     loudness,
     main_stretches,
@@ -46,7 +47,7 @@ class Take:
         mending = check_channels(recording.blocks(SCAN_BLOCK), layout, MIN_NODES)
         recording = recording.select(mending.kept, mending.gains)
         layout = layout.subset(mending.kept)
-        skips = [0] * recording.channels if layout.synchronized else start_offsets(recording)
+        skips = _skips(recording, layout)
         ends = np.sort(recording.lengths - np.divide(skips, SAMPLE_RATE))
         seconds = float(ends[-max(MIN_NODES, len(ends) // 2)])
         _check_length(seconds)
@@ -74,6 +75,15 @@ class Take:
         """[mic, sample] from each of the rising `starts`."""
         samples = min(frames * FRAME, round(self.seconds * SAMPLE_RATE))
         return stretches(self.recording, [start * FRAME for start in starts], samples, self.skips)
+
+
+def _skips(recording: Recording, layout: Layout) -> list[int]:
+    if recording.starts:
+        # They are lined up already. One that joins much later is not waited for.
+        starts = np.array(recording.starts)
+        begins = starts[starts <= np.median(starts) + MAX_START_GAP].max()
+        return [math.ceil(begins * FRAMES_A_SECOND) * FRAME] * recording.channels
+    return [0] * recording.channels if layout.synchronized else start_offsets(recording)
 
 
 def _check_length(seconds: float) -> None:

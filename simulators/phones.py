@@ -6,8 +6,17 @@ from pathlib import Path
 
 import av
 import numpy as np
+from scipy.signal import lfilter
 
 BITS_A_SECOND = 64_000  # for each channel, as voice recorder apps use
+LEVEL, MOST_GAIN_DB, GAIN_SECONDS = 0.05, 20.0, 0.2
+
+
+def automatic_gain(signal: np.ndarray, rate: float) -> np.ndarray:
+    """Holds the level of [sample] steady, and so lifts pauses by up to MOST_GAIN_DB."""
+    kept, usual = np.exp(-1 / (GAIN_SECONDS * rate)), signal.var()
+    power, _ = lfilter([1 - kept], [1, -kept], np.square(signal), zi=[usual])
+    return (LEVEL * signal / np.sqrt(power + usual * 10 ** (-MOST_GAIN_DB / 10))).astype(np.float32)
 
 
 def write_aac(path: Path, blocks: Iterable[np.ndarray], rate: int, channels: int = 1) -> None:

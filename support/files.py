@@ -132,9 +132,9 @@ def write_json(path: Path, content: Any) -> None:
     write_text(path, to_json(content, indent=1) + "\n")
 
 
-def write_yaml(path: Path, content: Any) -> None:
+def write_yaml(path: Path, content: Any, comment: str = "") -> None:
     text = yaml.safe_dump(content, sort_keys=False, default_flow_style=None, allow_unicode=True)
-    write_text(path, text)
+    write_text(path, f"# {comment}\n{text}" if comment else text)
 
 
 def spreadsheet_cell(value: Any) -> Any:

@@ -15,7 +15,7 @@ Overrides = Annotated[
 ModelArgument = Annotated[str, Argument(metavar="MODEL", help=MODELS)]
 ModelOption = Annotated[str, Option(help=MODELS)]
 RecordingPath = Annotated[
-    Path, Argument(help="A multichannel file, or a folder with a file per microphone.")
+    Path, Argument(help="A multichannel file, or a folder with a file per microphone or recorder.")
 ]
 LayoutFile = Annotated[Path, Option(help="The YAML file with the microphones' positions.")]
 Out = Annotated[Path | None, Option(help="A new or empty folder. Default: one under runs/.")]
