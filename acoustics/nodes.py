@@ -11,7 +11,9 @@ from torch import Tensor
 from ..support.devices import to_device
 from .audio import SAMPLE_RATE
 from .layout import Layout
+from .zones import distances
 
+COMPACT_METRES = 0.5  # an array up to this wide hears any talker as a plane wave
 USUAL_MARGIN = 1.5  # metres
 MAX_CLOCK_OFFSET = 0.05  # seconds, either way, that unsynchronized nodes may be off by
 FALL_OFF = 4  # of the talkers beyond any distance, a quarter are beyond twice that
@@ -26,6 +28,16 @@ def usual_reach(layout: Layout) -> float:
     return float(np.linalg.norm(offsets, axis=1).max()) + USUAL_MARGIN
 
 
+def compact_arrays(layout: Layout) -> list[tuple[int, ...]]:
+    """The microphones of each recorder that can give a bearing."""
+    return [
+        tuple(mics)
+        for mics in layout.recorder_mics().values()
+        if np.ptp(layout.mics[mics, :2], axis=0).any()
+        and distances(layout.mics[mics]).max() <= COMPACT_METRES
+    ]
+
+
 class Nodes(NamedTuple):
     mics: Tensor  # [batch, node, 3]: where the layout says they are
     error: Tensor  # [batch, 3]: how far off that may be
@@ -34,6 +46,7 @@ class Nodes(NamedTuple):
     samples_per_metre: Tensor  # [batch]
     synchronized: bool
     reach: Tensor  # [batch]: from the nodes' centre, where `log_prior` begins to fall
+    arrays: tuple[tuple[int, ...], ...] = ()  # the nodes of each recorder that is a compact array
 
     @classmethod
     def from_layouts(cls, layouts: Sequence[Layout], device: torch.device) -> "Nodes":
@@ -43,7 +56,9 @@ class Nodes(NamedTuple):
         ]
         mics, error, low, high, speed = (to_device(c, device) for c in zip(*rows, strict=True))
         reach = to_device([usual_reach(one) for one in layouts], device)
-        return cls(mics, error, low, high, speed, layouts[0].synchronized, reach)
+        of_each = [compact_arrays(one) for one in layouts]
+        arrays = tuple(array for array in of_each[0] if all(array in own for own in of_each))
+        return cls(mics, error, low, high, speed, layouts[0].synchronized, reach, arrays)
 
     @property
     def variance(self) -> Tensor:

@@ -62,9 +62,10 @@ class Guess(NamedTuple):
 
 
 def distance_scores(distances: Distances, grid: CoarseGrid, nodes: Nodes) -> Tensor:
-    """[batch, point]. They may settle a tie between arrival times, but never outvote them."""
+    """[batch, point]. They may settle a tie between delays or bearings, but never outvote them."""
     scores = distances.score(grid.middle_metres).repeat_interleave(HEIGHTS, 1)
-    return scores.logaddexp(least_distance_score(scores)) if nodes.synchronized else scores
+    has_more = nodes.synchronized or nodes.arrays
+    return scores.logaddexp(least_distance_score(scores)) if has_more else scores
 
 
 def delay_scores(

@@ -30,3 +30,25 @@ def bounded(values: Tensor, limit: float) -> Tensor:
 def over_nodes(states: Tensor) -> Tensor:
     """[batch, node, width] -> [batch, 2 * width]"""
     return torch.cat([states.mean(1), states.amax(1)], dim=-1)
+
+
+def taught_by_few(network: nn.Module, inputs: Tensor, one_in: int) -> list[Tensor]:
+    """Runs a network on each node of [batch, node, ...], and gives its outputs in that shape.
+
+    Only the first 1/`one_in` of the nodes have a backward pass, and stand for all. As nodes come in no
+    order, the weights' gradient is right on average.
+    """
+
+    def run(part: Tensor) -> list[Tensor]:
+        return [output.unflatten(0, part.shape[:2]) for output in network(part.flatten(0, 1))]
+
+    if not (network.training and torch.is_grad_enabled()):
+        return run(inputs)
+    count = inputs.shape[1]
+    taught = -(-count // one_in)
+    teaching = run(inputs[:, :taught])
+    for output in teaching:
+        output.register_hook(lambda gradient: gradient * (count / taught))
+    with torch.no_grad():
+        rest = run(inputs[:, taught:])
+    return [torch.cat(parts, dim=1) for parts in zip(teaching, rest, strict=True)]

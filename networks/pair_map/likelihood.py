@@ -1,4 +1,4 @@
-"""The likelihood of a position, given each node's arrival time and distance."""
+"""The likelihood of a position, given each node's arrival time, distance and bearing."""
 
 from typing import NamedTuple
 
@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..locating import Nodes
+from .bearings import Bearings
 from .distances import Distances
 from .layers import bounded
 
@@ -60,11 +61,14 @@ class Likelihood(NamedTuple):
     nodes: Nodes
     distances: Distances
     arrivals: Arrivals | None  # None without a shared clock
+    bearings: Bearings | None  # None with one, or without arrays
 
     def score(self, points: Tensor, step: Tensor | None = None) -> Tensor:
         """[batch, point, 3] -> [batch, point]"""
         metres, variance = ranges(self.nodes, points, step)
         score = self.distances.score(metres) + self.nodes.log_prior(points)
+        if self.bearings is not None:
+            score = score + self.bearings.scores(points, self.nodes, step).sum(1)
         return score if self.arrivals is None else score + self.arrivals.score(metres, variance)
 
 

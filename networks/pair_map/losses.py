@@ -40,6 +40,9 @@ def scene_losses(found: Analysis, batch: LocalizationExample) -> Tensor:
     if batch.distances.isnan().any():
         return loss
     loss = loss + _distance_loss(found, batch.distances)
+    if (bearings := found.likelihood.bearings) is not None:
+        surprise = -bearings.scores(batch.talker[:, None], batch.nodes).mean((1, 2))
+        loss = loss + surprise * (batch.mismatch == 0)
     if found.pairs.chances is None:
         return loss
     return loss + _delay_loss(found.pairs, batch.distances) * (batch.mismatch == 0)

@@ -3,7 +3,8 @@
 1. `onsets`: each node is whitened, with learned weights that favour direct sound.
 2. `pairs`: each is correlated with the few that sound nearest, so time is linear in nodes. That
    gives each pair's delay, and each node's `echoes`, from which its `distances` are judged.
-3. `coarse`: both are summed into a map. Distances never outvote delays.
+3. `coarse`: both are summed into a map. Distances never outvote delays. With no shared clock, nodes
+   that are small arrays give `bearings` in place of delays.
 4. `arrivals`: near that map's peak, each node gets one arrival time and a trust in it. A
    `consensus` of the nodes overrules those that heard an echo.
 5. `answer`: the arrivals' `likelihood` is searched to the millimetre, and mixed with the coarse map
@@ -35,11 +36,12 @@ from ..locating import (
 from ..network import full_precision
 from .answer import Answer, mixed_answer
 from .arrivals import CLUES, time_arrivals
+from .bearings import BearingNetwork, Bearings
 from .coarse import PAIR_OUTPUTS, CoarseGrid, Guess, delay_scores, distance_scores
 from .crowd import Crowd
 from .distances import DISTANCE_OUTPUTS, Distances, log_distance
 from .echoes import ECHO_FEATURES, read_echoes
-from .layers import HEADS, attention, bounded, mlp, over_nodes
+from .layers import HEADS, attention, bounded, mlp, over_nodes, taught_by_few
 from .likelihood import ARRIVAL_OUTPUTS, Arrivals, Likelihood, ranges
 from .losses import ERROR_FLOOR, Analysis, scene_losses
 from .onsets import OnsetWeighting
@@ -48,6 +50,8 @@ from .pairs import DelayNetwork, Pairs, pooled_chances
 SCENE_FEATURES, SHARPNESS_FEATURES, DOUBT_FEATURES = 5, 2, 2
 FIT_FEATURES, ANSWER_FEATURES = 5 + DOUBT_FEATURES, 4
 PAIR_WIDTH = 32
+# Each node has thousands of bins to teach the first CNN with, so one node in so many is enough.
+TEACHING_ONE_IN = 4
 BELIEF_BIAS = 1.0  # an untrained network mostly believes the fine map
 
 
@@ -64,7 +68,7 @@ class PairMapOptions:
 
 class PairMap(LocalizerNetwork):
     Options = PairMapOptions
-    added_layers: ClassVar[dict[int, tuple[str, ...]]] = {2: ("crowd",)}
+    added_layers: ClassVar[dict[int, tuple[str, ...]]] = {2: ("crowd", "bearings")}
 
     def __init__(self, options: PairMapOptions) -> None:
         super().__init__(options)
@@ -93,6 +97,7 @@ class PairMap(LocalizerNetwork):
         self.verdict = head(2 * width + ANSWER_FEATURES + SCENE_FEATURES, 2 + len(DOUBTS))
 
         self.crowd = Crowd()
+        self.bearings = BearingNetwork(width)
 
     def forward(self, audio: Tensor, nodes: Nodes) -> Location:
         return self.analyse(audio, nodes).location
@@ -116,16 +121,22 @@ class PairMap(LocalizerNetwork):
         pairs = self._pair_up(signals, states, closeness, nodes)
         with full_precision(audio):
             echoes = read_echoes(pairs, pairs.likeliest_lags()).features
+            bearings = None
+            if nodes.arrays and not nodes.synchronized:
+                bearings, told = self.bearings(signals, states, nodes)
+                states = states + told
             states = self.first_round(states + self.first_input(echoes))
             distances = Distances.from_outputs(self.first_output(states))
 
-            volume = self._coarse_map(pairs, states, distances, nodes, grid)
+            volume = self._coarse_map(pairs, states, distances, bearings, nodes, grid)
             coarse, guess = (
                 grid.shaped(volume).logsumexp(-1),
                 Guess.of(volume.detach(), grid.points),
             )
 
-            states, likelihood = self._refine(pairs, echoes, states, distances, nodes, guess, grid)
+            states, likelihood = self._refine(
+                pairs, echoes, states, distances, bearings, nodes, guess, grid
+            )
 
             summary = over_nodes(states)
             belief = self.belief(torch.cat([summary, guess.doubt], dim=-1))[:, 0] + BELIEF_BIAS
@@ -151,14 +162,13 @@ class PairMap(LocalizerNetwork):
         """The whitened signals, and the first states: [batch, node, width]."""
         audio = audio - audio.mean(-1, keepdim=True)
         level = audio.norm(dim=-1, keepdim=True) / math.sqrt(audio.shape[-1]) + 1e-15
-        signals, sound = self.weighting((audio / level).flatten(0, 1))
-        sound = sound.unflatten(0, audio.shape[:2])
+        signals, sound = taught_by_few(self.weighting, audio / level, TEACHING_ONE_IN)
         against_others = 4 * (sound - sound.mean(1, keepdim=True))
         median_level = level.quantile(0.5, 1, keepdim=True)
         loudness = 3 * bounded((level / median_level).log(), limit=2)
         features = [sound, against_others, loudness, _for_each_node(scene, audio)]
         with full_precision(audio):
-            return signals.view_as(audio), self.embed(torch.cat(features, dim=-1))
+            return signals, self.embed(torch.cat(features, dim=-1))
 
     def _pair_up(self, signals: Tensor, states: Tensor, closeness: Tensor, nodes: Nodes) -> Pairs:
         anchors = closeness.topk(min(signals.shape[1], self.options.anchors)).indices
@@ -168,10 +178,18 @@ class PairMap(LocalizerNetwork):
         return pairs._replace(chances=self.delays(pairs, nodes, states))
 
     def _coarse_map(
-        self, pairs: Pairs, states: Tensor, distances: Distances, nodes: Nodes, grid: CoarseGrid
+        self,
+        pairs: Pairs,
+        states: Tensor,
+        distances: Distances,
+        bearings: Bearings | None,
+        nodes: Nodes,
+        grid: CoarseGrid,
     ) -> Tensor:
         """[batch, point]: log-probabilities."""
         scores = distance_scores(distances, grid, nodes)
+        if bearings is not None:
+            scores = scores + bearings.scores(grid.points, nodes, grid.step).sum(1)
         if pairs.chances is not None:
             chances = pooled_chances(pairs.chances)
             of_node = states[:, :, None].expand(*pairs.distinct.shape, -1)
@@ -187,6 +205,7 @@ class PairMap(LocalizerNetwork):
         echoes: Tensor,
         states: Tensor,
         distances: Distances,
+        bearings: Bearings | None,
         nodes: Nodes,
         guess: Guess,
         grid: CoarseGrid,
@@ -197,15 +216,19 @@ class PairMap(LocalizerNetwork):
             point, timing, overruled = time_arrivals(pairs, nodes, guess.point, grid.step)
             guess, echoes = guess._replace(point=point), timing.echoes
             clues, log_support = timing.clues(pairs)
+        if bearings is not None:
+            states = states + self.bearings.fit(bearings, nodes, guess.point, grid.step)
         fit = _fit_features(guess, distances, nodes, grid)
         states = self.second_round(states + self.second_input(torch.cat([echoes, clues, fit], -1)))
         outputs = self.second_output(states)
         of_distances, of_arrivals = outputs.split([DISTANCE_OUTPUTS, ARRIVAL_OUTPUTS], dim=-1)
         distances = Distances.from_outputs(of_distances + self.first_output(states))
+        if nodes.synchronized or nodes.arrays:
+            distances = distances.bounded(grid.middle_metres)
         if not nodes.synchronized:
-            return states, Likelihood(nodes, distances, None)
+            return states, Likelihood(nodes, distances, None, bearings)
         arrivals = Arrivals.from_outputs(of_arrivals, timing.arrived, log_support, overruled)
-        return states, Likelihood(nodes, distances.bounded(grid.middle_metres), arrivals)
+        return states, Likelihood(nodes, distances, arrivals, None)
 
 
 def _for_each_node(features: Tensor, like: Tensor) -> Tensor:

@@ -35,29 +35,28 @@ class OnsetWeighting(nn.Module):
         band_level = avg_pool1d(power, power.shape[-1] // BANDS).log_()
         level = power.log_()
 
-        hidden = self._hear(band_level)
-        weights = self._weights(hidden, level, band_level)
+        learned, summary = self._hear(band_level)
+        weights = self._weights(learned, level, band_level)
         weighted = pad(torch.view_as_complex(white * weights[..., None]), (1, 0))
         signals = istft(weighted, audio.shape[-1])
         energy = signals.square().sum(-1, keepdim=True) + 1e-12
-
-        over_time = hidden.mean(1).float()
-        summary = over_time.unflatten(1, (SUMMARY_BANDS, -1)).mean(2).flatten(1)
         return signals * energy.rsqrt(), summary
 
-    def _hear(self, band_level: Tensor) -> Tensor:
-        """[node, frame, band] -> [node, frame, band, channel]. Inputs are scaled to about ±1."""
+    def _hear(self, band_level: Tensor) -> tuple[Tensor, Tensor]:
+        """[node, frame, band] -> a logit for each, and [node, feature]. Inputs are about ±1."""
         above_mean = band_level - band_level.mean(1, keepdim=True)
         frequency = torch.linspace(-1, 1, BANDS, device=band_level.device).expand_as(band_level)
         inputs = [band_level / 4, above_mean / 2, _rise(band_level), frequency]
         # Stacked last and then permuted, since convolutions are faster with channels last.
         image = torch.stack(inputs, dim=-1).permute(0, 3, 1, 2)
-        return self.second(self.first(image).relu_()).relu_().permute(0, 2, 3, 1)
+        hidden = self.second(self.first(image).relu_()).permute(0, 2, 3, 1).relu()
+        over_time = hidden.sum(1).float() / hidden.shape[1]
+        summary = over_time.unflatten(1, (SUMMARY_BANDS, -1)).mean(2).flatten(1)
+        return (hidden @ self.weight.weight[0]).float() + self.weight.bias, summary
 
-    def _weights(self, hidden: Tensor, level: Tensor, band_level: Tensor) -> Tensor:
+    def _weights(self, learned: Tensor, level: Tensor, band_level: Tensor) -> Tensor:
         """[node, frame, bin], from 0 to 1: a rule of thumb, which the CNN corrects by band."""
         rise_slope, band_rise_slope, level_slope = self.slopes
-        learned = self.weight(hidden)[..., 0].float()
         by_band = learned + band_rise_slope * _rise(band_level) - level_slope * band_level
         by_bin = (by_band + WEIGHT_BIAS).repeat_interleave(level.shape[-1] // BANDS, dim=-1)
         return by_bin.addcmul(_rise(level), rise_slope).addcmul(level, level_slope).sigmoid()
