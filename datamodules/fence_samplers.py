@@ -40,6 +40,16 @@ class Cue(NamedTuple):
     role: str = "talker"
 
 
+class Stage(NamedTuple):
+    """Where everything is in the room."""
+
+    size: np.ndarray
+    centre: np.ndarray  # the array's, from which zones are seen
+    mics: np.ndarray
+    cues: list[Cue]
+    places: np.ndarray  # [cue, 3]
+
+
 class CompactArray(FenceSampler):
     """The order of the draws from each generator is part of the published protocols."""
 
@@ -53,15 +63,11 @@ class CompactArray(FenceSampler):
         microphones = settings.draw_microphones(hardware, self.mic_count)
         array = settings.draw_array(hardware, self.mic_count)
         layout = Layout(array, zones=settings.fixed_zones or self._random_zones())
-        cues = self._cues(layout)
+        size, centre, mics, cues, places = self._stage(
+            hardware, placing, layout, self._cues(layout)
+        )
 
-        size = settings.draw_size(placing)
-        centre = self._array_centre(placing, size)
-        places = self._source_positions(placing, size, centre, [cue.azimuth for cue in cues])
-        slip = draw(hardware, settings.misplaced) * hardware.uniform(-1, 1, array.shape)
-        recorder = Recorder((centre + array + slip).clip(0, size))
-
-        room = settings.draw_room(walls, size)
+        room = self.room(walls, size)
         facings, directivities = settings.draw_radiation(walls, len(cues))
         snr_db = draw(walls, settings.snr_db)
         paths = [
@@ -80,7 +86,22 @@ class CompactArray(FenceSampler):
             )
             for number, (cue, dry) in enumerate(zip(cues, self._sounds(voices, cues), strict=True))
         ]
-        return self.scene(room, [recorder], sources, layout, microphones, snr_db, centre=centre)
+        return self.scene(
+            room, [Recorder(mics)], sources, layout, microphones, snr_db, centre=centre
+        )
+
+    def _stage(
+        self,
+        hardware: np.random.Generator,
+        placing: np.random.Generator,
+        layout: Layout,
+        cues: list[Cue],
+    ) -> Stage:
+        size = self.settings.draw_size(placing)
+        centre = self._array_centre(placing, size)
+        places = self._source_positions(placing, size, centre, [cue.azimuth for cue in cues])
+        slip = draw(hardware, self.settings.misplaced) * hardware.uniform(-1, 1, layout.mics.shape)
+        return Stage(size, centre, (centre + layout.mics + slip).clip(0, size), cues, places)
 
     def _random_zones(self) -> tuple[Zone, ...]:
         """One after another round the circle, each leaving room for those that follow."""

@@ -10,8 +10,9 @@ from ..acoustics import Layout, Zone
 from ..acoustics.layout import MAX_ROOM_SIDE, parse_zones
 from ..acoustics.zones import MAX_FENCE_MICS, MAX_ZONES, check_fence_array
 from ..support.errors import require, unknown
+from .measured_room import open_measured_room
 from .movement import Movement
-from .settings import DataConfig, Group, Idle, Sources
+from .settings import MEASURED, DataConfig, Group, Idle, Sources
 from .spans import Span, draw, ends, span
 
 ARRAYS = ("centred-ring", "ring", "line", "irregular")
@@ -19,6 +20,7 @@ USUAL_MICS = 9  # the poster's
 # Of irregular arrays: the share of the disc that stays empty in the middle, the share of them that
 # are not flat, and how far their microphones then lie above or below, in radii.
 EMPTY_MIDDLE, UNEVEN_SHARE, UNEVEN_HEIGHT = 0.1, 0.3, 0.3
+ANY_ZONE = (Zone("any", 0, 90),)  # stands for those that will be drawn
 HEADROOM = 0.1  # metres from the floor and the ceiling
 
 
@@ -153,14 +155,26 @@ class CompactArrayData(Talkers, Placement, Zones, DrawnArray, FenceData):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self.layout != "", "This config needs data.layout=FILE, your array and zones.")
+        require(
+            self.layout != "" or self.responses,
+            "This config needs data.layout=FILE, your array and zones.",
+        )
+        require(
+            not (self.layout and self.responses),
+            "Give data.layout or data.responses, not both: the folder's layout may hold zones.",
+        )
+        require(
+            not (self.lone_azimuths and self.responses),
+            "A lone talker at every azimuth needs a simulated room, not data.responses.",
+        )
         self.check("room_side", within=(2.0, MAX_ROOM_SIDE))
         ceiling = ends(self.room_height)[0]
         self.check("array_height", "talker_height", within=(HEADROOM, ceiling - HEADROOM))
         if self.given:
-            check_fence_array(self.given.mics, self.given.zones)
-            most = len(self.given.mics)
-            require(ends(self.nodes or 2)[1] <= most, f"{self.layout} has only {most} microphones.")
+            most, used = len(self.given.mics), int(ends(self.mic_counts)[1])
+            require(used <= most or self.responses, f"{self.layout} has only {most} microphones.")
+            zones = ANY_ZONE if self.fixed_zones is None else self.fixed_zones
+            check_fence_array(self.given.mics[:used], zones)
         if self.fixed_zones is None:
             self.check("zones", within=(1, MAX_ZONES), whole=True)
             fit = self.zones * ends(self.zone_width)[0] <= 360
@@ -170,11 +184,17 @@ class CompactArrayData(Talkers, Placement, Zones, DrawnArray, FenceData):
 
     @cached_property
     def given(self) -> Layout | None:
+        if self.responses:
+            return open_measured_room(self.responses).layout
         return Layout.from_file(self.layout) if self.layout else None
+
+    @property
+    def zones_are_given(self) -> bool:
+        return bool(self.given and (self.layout or self.given.zones))
 
     @cached_property
     def fixed_zones(self) -> tuple[Zone, ...] | None:
-        if self.given:
+        if self.given and self.zones_are_given:
             return self.given.zones
         return None if isinstance(self.zones, int) else parse_zones(self.zones)
 
@@ -195,10 +215,13 @@ class CompactArrayData(Talkers, Placement, Zones, DrawnArray, FenceData):
         mics = self.draw_array(np.random.default_rng(0), int(most))
         return Layout(mics, zones=self.fixed_zones).to_dict()
 
+    def simulated_keys(self) -> list[str]:
+        return [*super().simulated_keys(), *DrawnArray.key_names(), *Placement.key_names()]
+
     def idle_keys(self) -> dict[str, Idle]:
         idle = super().idle_keys()
-        if self.given:
-            why = Idle("data.layout decides it", ("data.layout",))
+        if self.zones_are_given:
+            why = MEASURED if self.responses else Idle("data.layout decides it", ("data.layout",))
             idle |= dict.fromkeys((*DrawnArray.key_names(), *Zones.key_names()), why)
         elif self.fixed_zones:
             why = Idle("set data.zones to a number, for random zones", ("data.zones",))

@@ -36,6 +36,9 @@ class GatheringData(Movement, Radiation, Heights, Rooms):
         self.check("level_db", within=(-60, 60))
         self.check_fit(np.array(self.extreme_rooms()))
 
+    def simulated_keys(self) -> list[str]:
+        return [*super().simulated_keys(), *Heights.key_names(), "spacing"]
+
 
 class Gathering(NamedTuple):
     room: Shoebox
@@ -48,9 +51,17 @@ def draw_gathering(sampler: Sampler) -> Gathering:
     """With fewer nodes, it is the same gathering with its last nodes left out."""
     settings: GatheringData = sampler.settings
     seating, placing, walls, voices, moving = sampler.rng.spawn(5)
-    room = settings.draw_room(walls)
-    places = _places(seating, settings, room.size)
-    survey = placement.nodes_anywhere(placing, room.size, settings).first(sampler.mic_count)
+    room, measured = sampler.room(walls), sampler.measured
+    if measured:
+        places = seating.permutation(measured.places)[: draw_count(seating, settings.talkers)]
+        mics = placing.permutation(measured.layout.mics)[: sampler.mic_count]
+        layout = measured.told(mics)
+    else:
+        places = _places(seating, settings, room.size)
+        survey = placement.nodes_anywhere(placing, room.size, settings).first(sampler.mic_count)
+        mics = placement.clear_of(survey.true, places, room.size)
+        heights = placement.heights_in(room.size, settings.talker_height)
+        layout = Layout(survey.told, room.size, survey.error, heights)
     facings, directivities = settings.draw_radiation(seating, len(places))
     talkers = [
         Source(
@@ -63,9 +74,7 @@ def draw_gathering(sampler: Sampler) -> Gathering:
             sampler.speech(voices, len(places)), places, facings, directivities, strict=True
         )
     ]
-    heights = placement.heights_in(room.size, settings.talker_height)
-    layout = Layout(survey.told, room.size, survey.error, heights)
-    return Gathering(room, placement.clear_of(survey.true, places, room.size), talkers, layout)
+    return Gathering(room, mics, talkers, layout)
 
 
 def _places(rng: np.random.Generator, settings: GatheringData, size: np.ndarray) -> np.ndarray:

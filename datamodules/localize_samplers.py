@@ -73,7 +73,7 @@ class ScatteredNodes(LocalizeSampler):
         places = np.array([talker, *self._noise_positions(placing, size)])
         mics = placement.clear_of(survey.true, places, size)
 
-        room = settings.draw_room(walls, size)
+        room = self.room(walls, size)
         facings, directivities = settings.draw_radiation(walls, len(places))
         snr_db, point_snr_db = draw(walls, settings.snr_db), draw(walls, settings.point_snr_db)
         path = settings.draw_path(moving, talker, facings[0], size, self.sounding_seconds)

@@ -36,6 +36,10 @@ class LocalizeData(DataConfig):
             not self.manifest or self.scenes == DEFAULT_SAMPLER,
             "Give data.manifest or data.scenes, not both.",
         )
+        require(
+            not (self.manifest and self.responses),
+            "Give data.manifest or data.responses, not both.",
+        )
         self.check("nodes", "train_nodes", within=self.node_limits, whole=True)
         self.check("cells", within=(1, 64))
         against = self.snr_against in ("received", "source")
@@ -199,6 +203,11 @@ class ScatteredNodesData(NodeArrays, Faults, Talker, Placement, ListedRooms, Loc
             not self.in_cells or most <= self.cells**2,
             f"{most} nodes do not fit in distinct cells of a {self.cells} × {self.cells} grid.",
         )
+
+    def simulated_keys(self) -> list[str]:
+        placed = [*Placement.key_names(), *NodeArrays.key_names(), "train_rooms", "test_rooms"]
+        sound_paths = ["facing_db", "shaded", "blocked"]
+        return [*super().simulated_keys(), *placed, *sound_paths, "unmeasured", "speed_error"]
 
     @property
     def node_limits(self) -> tuple[int, int]:

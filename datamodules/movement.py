@@ -30,6 +30,9 @@ class Movement(Group):
         idle = dict.fromkeys(("sway", "turning"), why) if ends(self.walking)[0] else {}
         return super().idle_keys() | idle
 
+    def simulated_keys(self) -> list[str]:
+        return [*super().simulated_keys(), *Movement.key_names()]
+
     def draw_path(
         self,
         rng: np.random.Generator,

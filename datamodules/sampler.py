@@ -8,6 +8,7 @@ import numpy as np
 from ..acoustics import SAMPLE_RATE, Layout
 from ..simulators import Microphones, Recorder, RoomNoise, Scene, SensorNoise, Shoebox, Source
 from .corpus import SPLITS, open_corpus
+from .measured_room import MeasuredRoom
 from .settings import DataConfig
 from .sounds import noise_clip
 from .spans import Span, draw, draw_count
@@ -24,12 +25,24 @@ class Sampler:
     reference_mics: ClassVar[int] = 1
 
     def __init__(
-        self, settings: Any, seed: int, split: str, index: int, run: np.random.Generator
+        self,
+        settings: Any,
+        seed: int,
+        split: str,
+        index: int,
+        run: np.random.Generator,
+        measured: MeasuredRoom | None = None,
     ) -> None:
-        """`run` is the same for all the scenes of a run of `data.group_size`."""
+        """`run` is the same for all the scenes of a run of `data.group_size`.
+
+        `measured` is the room of `data.responses`, with the places of this split.
+        """
         self.settings, self.seed, self.split, self.index = settings, seed, split, index
         self.rng = np.random.default_rng([seed, SPLITS.index(split), 0, index])
         self.mic_count = draw_count(run, self.mic_counts())
+        self.measured = measured
+        if measured:
+            self.mic_count = min(self.mic_count, len(measured.layout.mics))
         seconds = (split == "train" and settings.train_seconds) or settings.seconds
         self.samples = round(seconds * SAMPLE_RATE)
         self.lead_in = round(settings.lead_in * SAMPLE_RATE)
@@ -48,6 +61,9 @@ class Sampler:
 
     def background(self, snr_db: float) -> RoomNoise | SensorNoise:
         raise NotImplementedError
+
+    def room(self, rng: np.random.Generator, size: np.ndarray | None = None) -> Shoebox:
+        return self.measured.room if self.measured else self.settings.draw_room(rng, size)
 
     def speech(self, rng: np.random.Generator, talkers: int = 1) -> np.ndarray:
         """[talker, sample]: dry signals of unit power, by different speakers of this split."""

@@ -1,6 +1,6 @@
 """One split's scenes as a dataset, and what a task adds to that."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -12,6 +12,8 @@ from ..simulators import ImageMethod, Scene, SceneBatch, SimulatorConfig, render
 from ..support.errors import InputError, require, unknown
 from ..support.plugins import HOW_TO_SUPPLY
 from .corpus import SPLITS, open_corpus
+from .measured_room import open_measured_room
+from .measured_samplers import IN_MEASURED_ROOM
 from .sampler import Sampler
 from .settings import DataConfig
 
@@ -30,12 +32,24 @@ class Scenes(torch.utils.data.Dataset):
     samplers: ClassVar[dict[str, type[Sampler]]]  # by `data.scenes`
 
     def __init__(
-        self, config: DataConfig, simulator: SimulatorConfig, seed: int, split: str
+        self,
+        config: DataConfig,
+        simulator: SimulatorConfig,
+        seed: int,
+        split: str,
+        training: bool = True,
+        seen: Collection[str] = (),
     ) -> None:
         self.config, self.seed, self.split = config, seed, split
         self.sampler = self.find_sampler(config.scenes)
-        self.propagation = ImageMethod(simulator, shortcuts=split == "train")
-        self.shares, self.variants = config.shares_and_variants()
+        self.propagation: Any = ImageMethod(simulator, shortcuts=split == "train")
+        self.measured = None
+        if config.responses:
+            self.measured = open_measured_room(config.responses).in_split(split, training, seen)
+            self.sampler = IN_MEASURED_ROOM.get(self.sampler, self.sampler)
+            self.propagation = self.measured.responses
+        self.shares, variants = config.shares_and_variants()
+        self.variants = [variant.in_effect() for variant in variants]
         self.count: int | None = getattr(config, f"{split}_scenes")
         # Opened now, so that a bad folder is refused before any work, and workers inherit them.
         open_corpus(config.speech)
@@ -53,7 +67,7 @@ class Scenes(torch.utils.data.Dataset):
         group = index // self.config.group_size if self.split == "train" else index
         run = np.random.default_rng([self.seed, SPLITS.index(self.split), 1, group])
         variant = self.variants[run.choice(len(self.variants), p=self.shares)]
-        scene = self.sampler(variant, self.seed, self.split, index, run).sample()
+        scene = self.sampler(variant, self.seed, self.split, index, run, self.measured).sample()
         require(isinstance(scene, Scene), f"{self.sampler.__name__}.sample must return a Scene.")
         require(scene.sample_rate == SAMPLE_RATE, f"Networks need scenes at {SAMPLE_RATE:,} Hz.")
         self.check(scene)

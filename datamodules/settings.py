@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -33,6 +33,9 @@ class Idle(NamedTuple):
     switches: tuple[str, ...]  # the keys that decide it
 
 
+MEASURED = Idle("the room of data.responses decides it", ("data.responses",))
+
+
 @dataclass
 class Group:
     """Keys that belong together. A sampler's settings inherit from the groups that it reads."""
@@ -45,9 +48,15 @@ class Group:
         return [item.name for item in dataclasses.fields(cls)]
 
     def is_default(self, key: str) -> bool:
+        return getattr(self, key) == self.default(key)
+
+    def default(self, key: str) -> Any:
         item = self.__dataclass_fields__[key]
-        made = item.default_factory
-        return getattr(self, key) == (made() if callable(made) else item.default)
+        return item.default_factory() if callable(item.default_factory) else item.default
+
+    def simulated_keys(self) -> list[str]:
+        """Those that say what the room is like or where things stand, if it is not measured."""
+        return []
 
     def idle_keys(self) -> dict[str, Idle]:
         """The keys that other settings switch off, and why."""
@@ -112,6 +121,7 @@ class Clips(Group):
 
 @dataclass
 class Rooms(Group):
+    responses: str | None = None  # a folder of measured ones, in place of simulated rooms
     room_side: Span = span(3.0, 6.0)
     room_height: Span = span(2.5, 3.5)
     t60: Span = span(0.2, 1.0)  # at 1 kHz
@@ -144,7 +154,18 @@ class Rooms(Group):
             if getattr(self, key) is not None:
                 why = Idle(f"data.{key} decides it", (f"data.{key}",))
                 idle |= dict.fromkeys(("t60", "t60_slope", *unused), why)
-        return idle
+        return idle | dict.fromkeys(self.simulated_keys() if self.responses else (), MEASURED)
+
+    def simulated_keys(self) -> list[str]:
+        return [
+            *super().simulated_keys(),
+            *(key for key in Rooms.key_names() if key != "responses"),
+        ]
+
+    def in_effect(self) -> Self:
+        """Without what a config that this builds on says of a room that is measured here."""
+        unread = self.simulated_keys() if self.responses else []
+        return dataclasses.replace(self, **{key: self.default(key) for key in unread})
 
     @property
     def listed_rooms(self) -> list[Any]:
@@ -232,6 +253,9 @@ class Radiation(Group):
         if not self.patterns:
             self.check("directivity", within=(0, 0.5))
 
+    def simulated_keys(self) -> list[str]:
+        return [*super().simulated_keys(), "directivity"]
+
     @property
     def patterns(self) -> list[str]:
         """The named ones to draw from."""
@@ -266,7 +290,15 @@ class Sources(Radiation):
 
 # One corpus serves all variants, since a speaker who is in two could otherwise be in two splits.
 # All answers are scored on one grid of cells.
-NOT_IN_VARIANTS = (*Loader.key_names(), "speech", "manifest", "cells", "scenes", "variants")
+NOT_IN_VARIANTS = (
+    *Loader.key_names(),
+    "speech",
+    "manifest",
+    "responses",
+    "cells",
+    "scenes",
+    "variants",
+)
 
 
 @dataclass
@@ -303,9 +335,9 @@ class DataConfig(Hardware, Rooms, Clips, Loader):
     def keys_without_effect(self) -> dict[str, Idle]:
         """By their full names: the keys that no variant reads, and each variant's own idle keys."""
         variants = self.shares_and_variants()[1]
+        idle = {"simulator": MEASURED} if self.responses else {}
         if not self.variants:
-            return {f"data.{key}": why for key, why in self.idle_keys().items()}
-        idle: dict[str, Idle] = {}
+            return idle | {f"data.{key}": why for key, why in self.idle_keys().items()}
         unread = []  # by each variant
         for (name, changes), variant in zip(self.variants.items(), variants, strict=True):
             own = variant.idle_keys()

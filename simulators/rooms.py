@@ -9,6 +9,7 @@ import numpy as np
 from ..acoustics import SPEED_OF_SOUND
 from ..acoustics.layout import MAX_ROOM_SIDE
 from ..support.errors import InputError, require
+from .measures import decay_time
 
 MAX_T60 = 10.0
 MAX_IMAGES = 2e9  # in one response
@@ -105,16 +106,4 @@ def _decay_constant() -> float:
     turn = np.arange(count) * (math.sqrt(5) - 1) / 2 % 1 * math.pi / 2
     rates = 2 * SPEED_OF_SOUND * (height + np.sqrt(1 - height**2) * (np.cos(turn) + np.sin(turn)))
     times = np.linspace(0, 6 * math.log(10) / rates.mean(), 256)
-    return _t30(np.exp(-np.outer(times, rates)) @ (1 / rates), times[1])
-
-
-def _t30(remaining: np.ndarray, step: float) -> float:
-    level = 10 * np.log10(np.maximum(remaining / remaining[0], 1e-30))
-    fitted = np.flatnonzero((level <= -5) & (level >= -35))
-    return float(-60 / np.polyfit(fitted * step, level[fitted], 1)[0])
-
-
-def measure_t60(response: np.ndarray, sample_rate: float) -> float:
-    """ISO 3382's T30: a line through the Schroeder curve from -5 to -35 dB, extended to -60."""
-    energy = np.asarray(response, dtype=float) ** 2
-    return _t30(energy[::-1].cumsum()[::-1], 1 / sample_rate)
+    return decay_time(np.exp(-np.outer(times, rates)) @ (1 / rates), times[1])

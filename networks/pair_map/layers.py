@@ -35,8 +35,8 @@ def over_nodes(states: Tensor) -> Tensor:
 def taught_by_few(network: nn.Module, inputs: Tensor, one_in: int) -> list[Tensor]:
     """Runs a network on each node of [batch, node, ...], and gives its outputs in that shape.
 
-    Only the first 1/`one_in` of the nodes have a backward pass, and stand for all. As nodes come in no
-    order, the weights' gradient is right on average.
+    Only the first 1/`one_in` of the nodes have a backward pass, and stand for all. As nodes come in
+    no order, the weights' gradient is right on average.
     """
 
     def run(part: Tensor) -> list[Tensor]:
