@@ -8,6 +8,8 @@ import torch
 
 from ..acoustics import Layout
 from ..acoustics.layout import MIN_NODES
+from ..acoustics.nodes import compact_arrays
+from ..acoustics.zones import mirror_axis
 from ..networks import Network
 from ..networks.locating import Nodes
 from ..processing.activity import loudest_part
@@ -46,13 +48,16 @@ class PositionFinder:
 
     def find(self, clip: np.ndarray, layout: Layout, faint: bool) -> Found | None:
         """None if a `faint` clip, which may be background alone, comes from no one place."""
+        if spread := _spread_recorder(layout):
+            clip, layout = clip[spread], replace(layout.subset(spread), synchronized=True)
         found, height = self._ask_with_height(clip, layout)
         if faint and found.warnings:
             return None
         if _may_be_higher_or_lower(found, height, layout):
             found, layout = self._look_up_and_down(clip, layout, found)
-        # With no shared clock there are only distances, which say nothing beyond the microphones.
-        if layout.synchronized and (wider := self._look_further(clip, layout, found)):
+        # Distances alone say nothing beyond the microphones.
+        has_more = layout.synchronized or _has_bearings(layout)
+        if has_more and (wider := self._look_further(clip, layout, found)):
             found = wider if layout.room is None else self._in_or_out(found, wider, layout)
         return self._allow_for_a_mistake(clip, layout, found)
 
@@ -65,7 +70,7 @@ class PositionFinder:
         """A few microphones fit some place even if one is mistyped, so none is relied on."""
         count = len(clip)
         checked = count > CHECKING_MICS or (count == CHECKING_MICS and found.radius < EXACT_METRES)
-        if checked or math.isnan(found.radius):
+        if checked or math.isnan(found.radius) or _has_bearings(layout):
             return found
         if count == MIN_NODES:
             return self._at_least(found, MISTYPED_METRES)
@@ -151,6 +156,20 @@ class PositionFinder:
             warnings = (UNSURE,)
         height = math.nan if answer.height is None else float(answer.height)
         return Found((x, y), radius, heatmap, extent, warnings, azimuth, error), height
+
+
+def _has_bearings(layout: Layout) -> bool:
+    return not layout.synchronized and len(compact_arrays(layout)) > 1
+
+
+def _spread_recorder(layout: Layout) -> list[int]:
+    """The microphones of a recorder whose delays alone say more than all the nodes' distances."""
+    if layout.synchronized or _has_bearings(layout):
+        return []
+    mics = max(layout.recorder_mics().values(), key=len, default=[])
+    if len(mics) < UNKNOWNS or tuple(mics) in compact_arrays(layout):
+        return []
+    return mics if mirror_axis(layout.mics[mics]) is None else []
 
 
 def _direction(

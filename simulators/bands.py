@@ -10,7 +10,7 @@ from ..support.tables import number
 
 OCTAVES = 125.0 * 2 ** np.arange(8)  # Hz, up to 16 kHz
 MIDDLE_HZ = 1000.0  # where a single figure holds
-ByBand = float | Mapping[float, float]  # one for all frequencies, or by frequency in Hz
+ByBand = float | Mapping[Any, float]  # one for all frequencies, or by frequency in Hz
 
 
 def given_bands(values: Any, what: str) -> tuple[np.ndarray, np.ndarray]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import outside
+import realism
 
 from soundfence.experiments.training.ablate import ablate
 from soundfence.experiments.training.evaluate import evaluate
@@ -52,6 +53,7 @@ ABLATIONS = {
     ],
 }
 CHECKS = {
+    "simulator-real": realism.against_measured_rooms,
     "localize-real": outside.measured_rooms,
     "localize-bearings": outside.bearings,
     "localize-facing": outside.facing_away,

@@ -13,11 +13,19 @@ from ..training.hardware import announce
 from ..training.runs import read_json
 from .commands import bench_commands, bench_memory
 from .models import bench_fence, bench_localizer, bench_training
-from .simulator import bench_backends, bench_scenes, bench_simulator
+from .simulator import (
+    bench_backends,
+    bench_furnished,
+    bench_movement,
+    bench_scenes,
+    bench_simulator,
+)
 from .timing import machine
 
 PARTS: dict[str, Callable[[], list[dict[str, Any]]]] = {
     "simulator": bench_simulator,
+    "furnished": bench_furnished,
+    "movement": bench_movement,
     "backends": bench_backends,
     "scenes": bench_scenes,
     "training": bench_training,

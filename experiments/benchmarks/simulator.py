@@ -17,6 +17,9 @@ from .timing import best_device, seconds, time_batches
 
 # room, microphones, T60
 CASES = (((7, 8, 3), 30, 0.7), ((4, 5, 2.6), 4, 0.3), ((12, 9, 4), 64, 0.9))
+FURNISHED_CASES = (((6, 5, 3), 8, 0.5), ((4, 5, 2.6), 4, 0.3), ((12, 9, 4), 30, 0.9))
+T60_SHARES = {125: 1.2, 250: 1.2, 500: 1.1, 1000: 1.0, 2000: 0.9, 4000: 0.8, 8000: 0.6}
+SCATTERING = 0.2
 DIFFUSE_FROM = 0.25  # gpuRIR's own examples switch to its tail at -15 dB
 
 
@@ -57,6 +60,79 @@ def bench_simulator() -> list[dict[str, Any]]:
             row |= {"pyroomacoustics_ms": 1000 * theirs, "speedup": theirs / ours}
         rows.append(row)
     return rows
+
+
+def _pyroomacoustics_bands(
+    size: Any, source: Any, mics: np.ndarray, t60: float, rays: bool
+) -> None:
+    """With its ray tracer, it takes images up to the third order, as its manual suggests."""
+    import pyroomacoustics as pra
+
+    pra.constants.set("num_threads", torch.get_num_threads())
+    absorption, orders = zip(
+        *(pra.inverse_sabine(t60 * share, size) for share in T60_SHARES.values()), strict=True
+    )
+    material = pra.Material({"coeffs": absorption, "center_freqs": list(T60_SHARES)}, SCATTERING)
+    room = pra.ShoeBox(
+        size,
+        SAMPLE_RATE,
+        materials=material,
+        max_order=3 if rays else max(orders),
+        air_absorption=True,
+        ray_tracing=rays,
+    )
+    room.add_source(source)
+    room.add_microphone_array(mics.T)
+    room.compute_rir()
+
+
+def bench_furnished() -> list[dict[str, Any]]:
+    """one room's responses, with seven bands, scattering and air."""
+    rng, rows = np.random.default_rng(0), []
+    for size, count, t60 in FURNISHED_CASES:
+        source, *points = rng.uniform(0.05, 0.95, (count + 1, 3)) * size
+        mics, bands = np.array(points), {hz: t60 * share for hz, share in T60_SHARES.items()}
+        work = partial(room_impulse_responses, size, source, mics, bands, device=best_device())
+        ours = seconds(partial(work, scattering=SCATTERING, air=True), 15)
+        row = {"room": "×".join(map(str, size)), "mics": count, "t60": t60}
+        row["soundfence_ms"] = 1000 * ours
+        if _installed("pyroomacoustics"):
+            for name, rays in (("images", False), ("rays", True)):
+                peer = partial(_pyroomacoustics_bands, size, source, mics, t60, rays)
+                theirs = seconds(peer, 3 if rays else 1, warm_up=rays)
+                row |= {
+                    f"pyroomacoustics_{name}_ms": 1000 * theirs,
+                    f"speedup_{name}": theirs / ours,
+                }
+        rows.append(row)
+    return rows
+
+
+def bench_movement() -> list[dict[str, Any]]:
+    """rendering localize/furnished scenes of 8 nodes; the talker walks at 1 m/s."""
+    ways = {
+        "still": ["data.sway=0", "data.turning=0"],
+        "swaying": [],
+        "walking": ["data.walking=1"],
+    }
+    rows = []
+    for length, count in ((2, 12), (5, 6), (40, 2)):
+        row: dict[str, Any] = {"seconds": length}
+        for name, keys in ways.items():
+            config = load_config(
+                "localize/furnished", [*keys, "data.nodes=8", f"data.seconds={length}"]
+            )
+            dataset = config.datamodule().scenes["test"]
+            scenes = [[dataset[index]] for index in range(count)]
+            work = partial(_render_each, dataset, scenes)
+            row[f"{name}_ms"] = 1000 * seconds(work, 3) / count
+        rows.append(row | {"walking_over_still": row["walking_ms"] / row["still_ms"]})
+    return rows
+
+
+def _render_each(dataset: Any, batches: list[list[Any]]) -> None:
+    for scenes in batches:
+        dataset.render(scenes, best_device())
 
 
 def _backend_row(name: str, rooms: list[Room], exact: Tensor) -> dict[str, Any]:
@@ -102,6 +178,7 @@ def bench_scenes(overrides: Sequence[str] = ()) -> list[dict[str, Any]]:
     for name, split in (
         ("localize/paper", "test"),
         ("localize/paper", "train"),
+        ("localize/furnished", "train"),
         ("fence/poster", "test"),
     ):
         config = load_config(name, [*overrides, *batches, f"data.test_scenes={3 * size * count}"])

@@ -1,0 +1,20 @@
+"""The classical baselines' front end."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool1d
+
+from ..acoustics.stft import istft, power_of, stft
+
+FRAME = 256
+POWER_FLOOR = 1e-5  # keeps bands with no sound, as in upsampled audio, from being whitened
+BAND_BINS = 9  # a bin's level is taken over so many, since one alone rises and falls by chance
+
+
+def whitened_onsets(audio: Tensor, rise: float) -> Tensor:
+    """[..., sample]. A bin counts by half where its band's power has just risen `rise` times."""
+    spectrum = stft(audio / (audio.std(-1, keepdim=True) + 1e-20), FRAME)
+    power = power_of(spectrum) + POWER_FLOOR
+    level = avg_pool1d(power.flatten(0, -3), BAND_BINS, 1, BAND_BINS // 2).view_as(power)
+    before = torch.cat([level[..., :1, :], level[..., :-1, :]], dim=-2)
+    return istft(spectrum * level / (level + rise * before) * power.rsqrt(), audio.shape[-1])
