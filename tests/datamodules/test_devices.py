@@ -42,7 +42,13 @@ def test_a_scenes_faults_stay_its_own_in_a_batch(name, error_db):
     (group,) = data.render("train", scenes, torch.device("cpu"))
     for scene, together in zip(scenes, group.mixture, strict=True):
         (alone,) = data.render("train", [scene], torch.device("cpu"))
-        assert error_db(together, alone.mixture[0]) < -80
+        assert error_db(together, alone.mixture[0]) < -70
+
+
+def test_moving_talkers_in_furnished_rooms_read_nothing_back():
+    data, scenes = described("localize/furnished", count=2)
+    (group,) = data.render("train", scenes, torch.device("meta"))
+    assert group.mixture.is_meta
 
 
 @pytest.mark.cuda

@@ -44,7 +44,7 @@ def test_the_sound_comes_from_where_the_truth_says(tmp_path, config):
     data = load_config(config, overrides).datamodule()
     assert data.scenes["test"][0].room.t60 == pytest.approx(0.2, rel=0.2)
     batch = rendered(data, "test", 0)
-    responses = data.scenes["test"].propagation.responses(batch.scenes, "cpu")[0].abs()
+    responses = data.scenes["test"].propagation.responses(batch.scenes, batch.audio.device)[0].abs()
     arrivals = (responses > 0.3 * responses.amax(1, keepdim=True)).int().argmax(1)
     metres = (batch.nodes.mics[0] - batch.talker[0]).norm(dim=1)
     assert batch.audio.shape[1] == 4
