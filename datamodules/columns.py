@@ -12,7 +12,7 @@ SPLIT_NAMES = {"train": "train", "valid": "valid", "val": "valid", "dev": "valid
 
 def recording_name(row: Row, table: Path) -> str:
     name = next((row.fields[key] for key in RECORDING_HEADINGS if row.fields.get(key)), "")
-    require(name, f"Every row of {table} needs a 'recording'.")
+    require(name, f"Every row of {table} needs a 'recording' or 'file'.")
     return name
 
 

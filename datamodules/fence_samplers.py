@@ -1,6 +1,7 @@
 """Fencing scenes: a compact array, talkers in and outside its zones, and noise."""
 
 import math
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from ..acoustics import Layout, Zone
 from ..acoustics.zones import mirror_axis
 from ..simulators import Level, Recorder, Scene, SensorNoise, Source, Trajectory
-from .fence_settings import CompactArrayData, FenceData
+from .fence_settings import NEAREST_TALKER, CompactArrayData, FenceData
 from .sampler import Sampler
 from .settings import DataConfig
 from .spans import Span, draw, draw_count, draw_logarithmic, ends
@@ -71,7 +72,14 @@ class CompactArray(FenceSampler):
         facings, directivities = settings.draw_radiation(walls, len(cues))
         snr_db = draw(walls, settings.snr_db)
         paths = [
-            settings.draw_path(moving, place, facing, size, self.sounding_seconds)
+            settings.draw_path(
+                moving,
+                place,
+                facing,
+                size,
+                self.sounding_seconds,
+                partial(_in_own_zone, layout, centre, cue),
+            )
             if cue.role == "talker"
             else Trajectory(place, facings=facing)
             for cue, place, facing in zip(cues, places, facings, strict=True)
@@ -163,6 +171,19 @@ class CompactArray(FenceSampler):
     def _sounds(self, rng: np.random.Generator, cues: list[Cue]) -> list[np.ndarray]:
         speech = self.speech(rng, sum(cue.role == "talker" for cue in cues))
         return [*speech, *(self.noise(rng) for _ in cues[len(speech) :])]
+
+
+def zone_numbers(layout: Layout, azimuths: np.ndarray | float) -> np.ndarray:
+    """From 1; 0 outside them all."""
+    inside = [zone.contains(np.asarray(azimuths) % 360) for zone in layout.zones]
+    return np.tensordot(np.arange(1, len(inside) + 1), inside, 1)
+
+
+def _in_own_zone(layout: Layout, centre: np.ndarray, cue: Cue, points: np.ndarray) -> np.ndarray:
+    """points [..., 3] -> [...]. A zone's target has all of a talker's speech, or none."""
+    offsets = (points - centre) @ [1, 1j, 0]
+    same = zone_numbers(layout, np.angle(offsets, deg=True)) == zone_numbers(layout, cue.azimuth)
+    return same & (abs(offsets) >= NEAREST_TALKER)
 
 
 def _directions(layout: Layout, margin: float) -> list[np.ndarray]:

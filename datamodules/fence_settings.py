@@ -21,6 +21,7 @@ USUAL_MICS = 9  # the poster's
 # are not flat, and how far their microphones then lie above or below, in radii.
 EMPTY_MIDDLE, UNEVEN_SHARE, UNEVEN_HEIGHT = 0.1, 0.3, 0.3
 ANY_ZONE = (Zone("any", 0, 90),)  # stands for those that will be drawn
+NEAREST_TALKER = 0.45  # metres from the array's centre
 HEADROOM = 0.1  # metres from the floor and the ceiling
 
 
@@ -121,7 +122,7 @@ class Placement(Group):
         self.check("off_centre", within=(0, 1))
         self.check("misplaced", within=(0, 0.02))
         self.check("margin", within=(0, 90))
-        self.check("distance", within=(0.45, 50))
+        self.check("distance", within=(NEAREST_TALKER, 50))
 
 
 @dataclass

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..acoustics import Layout
 from ..simulators import Level, Shoebox, Source
+from ..simulators.rooms import clear_of
 from ..support.errors import InputError
 from . import placement
 from .localize_settings import Heights
@@ -59,7 +60,7 @@ def draw_gathering(sampler: Sampler) -> Gathering:
     else:
         places = _places(seating, settings, room.size)
         survey = placement.nodes_anywhere(placing, room.size, settings).first(sampler.mic_count)
-        mics = placement.clear_of(survey.true, places, room.size)
+        mics = clear_of(survey.true, places, room.size)
         heights = placement.heights_in(room.size, settings.talker_height)
         layout = Layout(survey.told, room.size, survey.error, heights)
     facings, directivities = settings.draw_radiation(seating, len(places))

@@ -16,6 +16,7 @@ from ..acoustics.layout import MAX_MICS, MIN_NODES
 from ..acoustics.nodes import DOUBTS
 from ..processing.search import beyond, widened
 from ..simulators import Level, Microphones, Recorder, RoomNoise, Scene, Source, Trajectory
+from ..simulators.rooms import clear_of
 from ..simulators.sources import ALWAYS
 from . import placement
 from .corpus import SPLITS
@@ -71,7 +72,7 @@ class ScatteredNodes(LocalizeSampler):
         survey = self._nodes(placing, grid).first(self.mic_count)
         survey = placement.rings(turning, survey, size, settings)
         places = np.array([talker, *self._noise_positions(placing, size)])
-        mics = placement.clear_of(survey.true, places, size)
+        mics = clear_of(survey.true, places, size)
 
         room = self.room(walls, size)
         facings, directivities = settings.draw_radiation(walls, len(places))

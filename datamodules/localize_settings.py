@@ -1,7 +1,7 @@
 """The settings of localization scenes."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -208,6 +208,17 @@ class ScatteredNodesData(NodeArrays, Faults, Talker, Placement, ListedRooms, Loc
         placed = [*Placement.key_names(), *NodeArrays.key_names(), "train_rooms", "test_rooms"]
         sound_paths = ["facing_db", "shaded", "blocked"]
         return [*super().simulated_keys(), *placed, *sound_paths, "unmeasured", "speed_error"]
+
+    def in_effect(self) -> Self:
+        """In a measured room each microphone is a node, so arrays become so many on one clock."""
+        if not self.responses or self.node_mics == 1:
+            return super().in_effect()
+        nodes, train_nodes = (
+            count and [int(end) * self.node_mics for end in ends(count)]
+            for count in (self.nodes, self.train_nodes)
+        )
+        single: dict[str, Any] = {"node_mics": 1, "clock_ms": 0.0, "drift_ppm": 0.0}
+        return replace(self, nodes=nodes, train_nodes=train_nodes, **single).in_effect()
 
     @property
     def node_limits(self) -> tuple[int, int]:

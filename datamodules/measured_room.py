@@ -22,6 +22,8 @@ from .fingerprints import digest
 
 LAYOUT_FILE, SOURCES_FILE = "layout.yaml", "sources.csv"
 MOST_SAMPLES = 2**29  # of all the responses, which are held in memory
+ONSET_SHARE = 0.2  # of a response's peak
+KEPT_LATENCY = SAMPLE_RATE // 50  # since what seems to come first may be an echo
 WALL_MARGIN = 1.0  # metres round everything, where the layout gives no room
 # With no split column, places are dealt out in turn, as the microphones see them round a circle.
 DEALING = ("train", "test", "valid", "train", "train")
@@ -102,12 +104,26 @@ def open_measured_room(folder: str) -> MeasuredRoom:
     check_points(size, places, layout.mics)
 
     taps = _read(table, rows, layout)
-    # On the simulator's scale, where a direct sound's gain is 1/(4πd).
     metres = np.linalg.norm(places[:, None] - layout.mics, axis=-1)
+    taps = _without_latency(taps, metres * SAMPLE_RATE / layout.speed_of_sound)
+    # On the simulator's scale, where a direct sound's gain is 1/(4πd).
     taps /= np.quantile(np.abs(taps).max(-1) * 4 * np.pi * metres, 0.5, method="higher")
-    t60 = np.median([measure_noisy_t60(one, SAMPLE_RATE) for one in taps[0] if one.any()])
+    t60 = np.median(
+        [measure_noisy_t60(one, SAMPLE_RATE) for one in map(np.trim_zeros, taps[0]) if len(one)]
+    )
     room = Shoebox(size, np.clip(np.nan_to_num(t60), shortest_t60(size), MAX_T60))
     return MeasuredRoom(table, layout, room, MeasuredResponses(places, layout.mics, taps), splits)
+
+
+def _without_latency(taps: np.ndarray, travel: np.ndarray) -> np.ndarray:
+    """A deconvolved sweep may begin with seconds of silence. travel [source, mic], in samples."""
+    sizes = np.abs(taps)
+    onsets = (sizes > ONSET_SHARE * sizes.max(-1, keepdims=True)).argmax(-1)
+    latencies = (np.median(onsets - travel, axis=1) - KEPT_LATENCY).clip(0).astype(int)
+    cut = np.zeros_like(taps[..., latencies.min() :])
+    for whole, rest, latency in zip(taps, cut, latencies, strict=True):
+        rest[:, : whole.shape[1] - latency] = whole[:, latency:]
+    return cut
 
 
 def _read(table: Path, rows: list[Row], layout: Layout) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..acoustics import Grid, Layout
-from .fence_samplers import CompactArray, Cue, Stage
+from .fence_samplers import CompactArray, Cue, Stage, zone_numbers
 from .localize_samplers import ScatteredNodes
 from .measured_room import MeasuredRoom
 from .placement import Survey
@@ -28,6 +28,11 @@ class MeasuredNodes(ScatteredNodes):
         mics = rng.permutation(layout.mics)
         return Survey(mics, mics, layout.position_error)
 
+    def _noise_positions(self, rng: np.random.Generator, size: np.ndarray) -> list[np.ndarray]:
+        places = self.measured.places
+        others = places[(places != places[self.index % len(places)]).any(1)]
+        return list(rng.permutation(others)[: len(super()._noise_positions(rng, size))])
+
     def _layout(self, survey: Survey, size: np.ndarray, talker: np.ndarray) -> Layout:
         return replace(self.measured.told(survey.told), synchronized=self.settings.synchronized)
 
@@ -45,11 +50,10 @@ class MeasuredArray(CompactArray):
         cues: list[Cue],
     ) -> Stage:
         mics, places = self.measured.layout.mics[: self.mic_count], self.measured.places
-        turns = np.angle((places - mics.mean(0)) @ [1, 1j, 0])
-        zones = _zone_numbers(layout, np.degrees(turns))
+        zones = zone_numbers(layout, np.angle((places - mics.mean(0)) @ [1, 1j, 0], deg=True))
         free, cast = placing.permutation(len(places)).tolist(), {}
         for cue in cues:
-            own = [one for one in free if zones[one] == _zone_numbers(layout, cue.azimuth)]
+            own = [one for one in free if zones[one] == zone_numbers(layout, cue.azimuth)]
             if own:
                 cast[own[0]] = cue
                 free.remove(own[0])
@@ -57,12 +61,6 @@ class MeasuredArray(CompactArray):
         return Stage(
             self.measured.room.size, mics.mean(0), mics, list(cast.values()), places[list(cast)]
         )
-
-
-def _zone_numbers(layout: Layout, azimuths: np.ndarray | float) -> np.ndarray:
-    """From 1; 0 outside them all."""
-    inside = [zone.contains(np.asarray(azimuths) % 360) for zone in layout.zones]
-    return np.arange(1, len(inside) + 1) @ np.array(inside)
 
 
 IN_MEASURED_ROOM: dict[type[Sampler], type[Sampler]] = {

@@ -1,5 +1,6 @@
 """How talkers move: they sway and turn in their place, or walk."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,8 @@ from .spans import Span, draw, ends
 SWAY_SECONDS = (1.5, 2.5)  # from one posture to the next
 WALK_WALL_MARGIN = 0.5  # metres
 TURN_SECONDS = 0.5  # that a walker takes to face along the next stretch
+GOALS, CHECKS_A_STRETCH = 256, 32  # that are tried, for a walker who may not go everywhere
+Allowed = Callable[[np.ndarray], np.ndarray]  # points [..., 3] -> whether a walker may be there
 
 
 @dataclass
@@ -40,11 +43,12 @@ class Movement(Group):
         facing: float,
         size: np.ndarray,
         seconds: tuple[float, float],
+        may_go: Allowed | None = None,
     ) -> Trajectory:
         """A talker's path from the first of `seconds` to the last, in a room of this size."""
         speed, metres, degrees = (draw(rng, key) for key in (self.walking, self.sway, self.turning))
         if speed:
-            return walk(rng, place, size, seconds, speed)
+            return walk(rng, place, size, seconds, speed, may_go)
         if metres or degrees:
             return sway(rng, place, facing, size, seconds, metres, degrees)
         return Trajectory(place, facings=facing)
@@ -76,15 +80,24 @@ def walk(
     size: np.ndarray,
     seconds: tuple[float, float],
     speed: float,
+    may_go: Allowed | None = None,
 ) -> Trajectory:
     """Straight stretches at one speed and height, facing the way ahead."""
     margin = np.minimum(WALK_WALL_MARGIN, size[:2] / 4)
     points, times, facings = [place], [seconds[0]], []
     while times[-1] < seconds[1]:
-        start, end = points[-1], np.append(rng.uniform(margin, size[:2] - margin), place[2])
+        start = points[-1]
+        goals = rng.uniform(
+            [*margin, place[2]], [*size[:2] - margin, place[2]], (GOALS if may_go else 1, 3)
+        )
+        if may_go:
+            goals = goals[may_go(np.linspace(start, goals, CHECKS_A_STRETCH)[1:]).all(0)]
+        if not len(goals):
+            break
+        end = goals[0]
         taken = float(np.linalg.norm(end - start)) / speed
         turned = min(TURN_SECONDS / taken, 0.5)  # the share of the stretch
         points += [start + turned * (end - start), end]
         times += [times[-1] + turned * taken, times[-1] + taken]
         facings += 2 * [np.degrees(np.arctan2(*(end - start)[1::-1]))]
-    return Trajectory(points, times, np.unwrap([facings[0], *facings], period=360))
+    return Trajectory(points, times, np.unwrap([*(facings[:1] or [0]), *facings], period=360))

@@ -9,13 +9,13 @@ import numpy as np
 
 from ..acoustics import Grid
 from ..acoustics.layout import MAX_MICS, UNKNOWN_HEIGHT_ERROR
+from ..simulators.rooms import clear_of as clear_of
 from .localize_settings import Heights, NodeArrays
 from .spans import Span, draw, draw_logarithmic, ends
 
 # Lengths are in metres.
 EDGE = 0.01  # keeps points off the walls
 CELL_FILL = 0.999  # of a cell's side; keeps points off its borders
-NEAREST_NODE = 0.05  # to a source
 CLUSTER_SHARE = (0.15, 0.8)  # of the room's side
 TABLE_HEIGHT, LOWEST_MOUNT, MOUNT_HEADROOM = 0.75, 0.5, 0.3
 LARGEST_GROUP, GROUP_REACH = 4, (0.02, 0.4)
@@ -125,12 +125,3 @@ def rings(
         for centres in (nodes.true, nodes.told)
     )
     return Survey(true, told, nodes.error)
-
-
-def clear_of(nodes: np.ndarray, sources: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """The nodes, with any that touch a source moved up or down, towards the room's middle."""
-    nodes = nodes.copy()
-    for source in sources:
-        touching = np.linalg.norm(nodes - source, axis=1) < NEAREST_NODE
-        nodes[touching, 2] = source[2] + NEAREST_NODE * (1 if source[2] < size[2] / 2 else -1)
-    return nodes

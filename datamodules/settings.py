@@ -144,9 +144,10 @@ class Rooms(Group):
             "Give data.t60_bands, as in {250: 0.8, 4000: 0.4}, or data.materials.",
         )
         for size in self.extreme_rooms():
-            room = self._room(size, ends(self.t60)[1], 0, ends(self.scattering)[0])
-            if room.is_bare:
-                check_image_count(size, room.t60)
+            for slope in ends(self.t60_slope):
+                room = self._room(size, ends(self.t60)[1], slope, ends(self.scattering)[0])
+                if room.is_bare:
+                    check_image_count(size, room.t60)
 
     def idle_keys(self) -> dict[str, Idle]:
         idle = super().idle_keys()

@@ -10,12 +10,14 @@ from functools import cache
 
 import numpy as np
 import torch
+from scipy.spatial.distance import cdist
 from torch import Tensor
 from torch.nn.functional import pad
 
 from ..acoustics import SPEED_OF_SOUND
 from ..support.devices import to_device
 from .images import fft_size
+from .rooms import CLEARANCE, clear_of
 from .scene import Scene
 from .sources import Trajectory
 
@@ -26,41 +28,59 @@ STOPS_AT_ONCE = 32  # bounds the memory that a long walk takes
 UPSAMPLE, TAPS = 8, 32  # the dry signal is upsampled, and then interpolated linearly
 KNOT = 64  # samples between those at which the delay is worked out
 DIRECT_METRES = 0.5  # what arrives this soon after the direct sound moves with it
+LEVEL_TOLERANCE = 0.06  # half a decibel
 SPEECH_HZ = 500  # where most of its energy is
 
 
-def along_path(
-    signal: Tensor, path: Trajectory, scene: Scene, responses_at: Callable[[np.ndarray], Tensor]
-) -> Tensor:
+Responses = Callable[[np.ndarray, np.ndarray], Tensor]  # points and facings -> [stop, mic, tap]
+
+
+def along_path(signal: Tensor, path: Trajectory, scene: Scene, responses_at: Responses) -> Tensor:
     """signal [sample], from the start of the lead-in -> [mic, sample].
 
-    `responses_at` takes moments [stop] and gives [stop, mic, tap]. The fade comes before the
-    response, so echoes ring on from where their sound was made.
+    The fade comes before the response, so echoes ring on from where their sound was made.
     """
     knots = np.arange(0, len(signal) + KNOT, KNOT)
     moments = (knots - scene.lead_in) / scene.sample_rate
-    points = path.position(moments)
-    distances = np.linalg.norm(points - scene.mics[:, None], axis=-1)  # [mic, knot]
-    progress = _progress(moments, points, path.facing(moments))
-    stops = progress.searchsorted(np.arange(progress[-1] + 1))  # as knots
+    points, facings = path.position(moments), path.facing(moments)
+    progress = _progress(moments, points, facings)
+    stops = np.unique(progress.searchsorted(np.arange(progress[-1] + 1)))  # as knots
+    places = clear_of(points[stops], scene.mics, scene.room.size)
+    distances, at_stops = (
+        cdist(scene.mics, points),
+        cdist(scene.mics, places),
+    )  # [mic, knot or stop]
+    faded_gains = np.array([np.interp(progress, progress[stops], 1 / row) for row in at_stops])
+    shortfalls = 1 / distances.clip(min=CLEARANCE) / faded_gains - 1
+
     wet = signal.new_zeros(len(scene.mics), len(signal))
-    for number, response in enumerate(_in_turn(moments[stops], responses_at)):
-        stop, neighbours = stops[number], stops[max(number - 1, 0) : number + 2]
-        span = slice(neighbours[0], neighbours[-1] + 1)
-        start, end = knots[neighbours[[0, -1]]]
-        further = distances[:, span] - distances[:, [stop]]
-        piece = _delayed(signal, start, further * scene.sample_rate / SPEED_OF_SOUND)
-        piece *= _between_knots(
-            np.interp(progress[span], progress[neighbours], neighbours == stop), signal
-        )
-        apart = np.linalg.norm(np.diff(points[neighbours], axis=0), axis=1).mean()
-        response = _with_even_echoes(response, distances[:, [stop]], apart, scene.sample_rate)
-        taps = min(response.shape[-1], len(signal) - start)
-        size = fft_size(end - start + taps)
-        spectrum = torch.fft.rfft(piece, size).mul_(torch.fft.rfft(response[:, :taps], size))
-        heard = torch.fft.irfft(spectrum, size)[:, : len(signal) - start]
+    samples_a_metre = scene.sample_rate / SPEED_OF_SOUND
+    for stop, response in enumerate(_in_turn(places, facings[stops], responses_at)):
+        near = slice(max(stop - 1, 0), stop + 2)
+        span, metres = slice(stops[near][0], stops[near][-1] + 1), at_stops[:, [stop]]
+        start = knots[span.start]
+        fade = np.interp(progress[span], progress[stops[near]], stops[near] == stops[stop])
+        piece = _delayed(signal, start, (distances[:, span] - metres) * samples_a_metre)
+        piece *= _between_knots(fade, signal)
+
+        first_echo = to_device((metres + DIRECT_METRES) * samples_a_metre, signal.device)
+        direct = response * (torch.arange(response.shape[1], device=signal.device) < first_echo)
+        whole = direct.lerp(response, _echo_gain(fade, places[near]))
+        heard = _convolved(piece, whole[:, : len(signal) - start])[:, : len(signal) - start]
+        # Where the source passes close by, its level does not run straight from stop to stop.
+        if len(passed := np.flatnonzero(np.abs(shortfalls[:, span]).max(1) > LEVEL_TOLERANCE)):
+            rows = to_device(passed, signal.device, torch.int64)
+            lacking = piece[rows] * _between_knots(shortfalls[passed, span], signal)
+            taps = math.ceil((metres[passed].max() + DIRECT_METRES) * samples_a_metre)
+            more = _convolved(lacking, direct[rows, :taps])[:, : heard.shape[1]]
+            heard[:, : more.shape[1]].index_add_(0, rows, more)
         wet[:, start : start + heard.shape[1]] += heard
     return wet
+
+
+def _convolved(pieces: Tensor, responses: Tensor) -> Tensor:
+    size = fft_size(pieces.shape[1] + responses.shape[1])
+    return torch.fft.irfft(torch.fft.rfft(pieces, size).mul_(torch.fft.rfft(responses, size)), size)
 
 
 def _progress(moments: np.ndarray, points: np.ndarray, facings: np.ndarray) -> np.ndarray:
@@ -72,9 +92,10 @@ def _progress(moments: np.ndarray, points: np.ndarray, facings: np.ndarray) -> n
     return progress / progress[-1] * max(1, round(progress[-1]))
 
 
-def _in_turn(stops: np.ndarray, responses_at: Callable[[np.ndarray], Tensor]) -> Iterator[Tensor]:
-    for first in range(0, len(stops), STOPS_AT_ONCE):
-        yield from responses_at(stops[first : first + STOPS_AT_ONCE])
+def _in_turn(places: np.ndarray, facings: np.ndarray, responses_at: Responses) -> Iterator[Tensor]:
+    for first in range(0, len(places), STOPS_AT_ONCE):
+        some = slice(first, first + STOPS_AT_ONCE)
+        yield from responses_at(places[some], facings[some])
 
 
 def _between_knots(values: np.ndarray, like: Tensor) -> Tensor:
@@ -112,9 +133,8 @@ def _interpolator(device: torch.device) -> Tensor:
     return to_device(np.sinc(offsets) * np.cos(np.pi * offsets / TAPS) ** 2, device)
 
 
-def _with_even_echoes(response: Tensor, distances: np.ndarray, apart: float, rate: float) -> Tensor:
-    """Echoes from stops far apart are unrelated, so a fade would lose a third of their power."""
+def _echo_gain(fade: np.ndarray, places: np.ndarray) -> float:
+    """Echoes from stops far apart are unrelated, so a fade between them would lose some power."""
+    apart = np.linalg.norm(np.diff(places, axis=0), axis=1).mean()
     coherence = max(0, np.sinc(2 * SPEECH_HZ * apart / SPEED_OF_SOUND))
-    first_echo = to_device((distances + DIRECT_METRES) * rate / SPEED_OF_SOUND, response.device)
-    is_direct = torch.arange(response.shape[-1], device=response.device) < first_echo
-    return response.where(is_direct, response * math.sqrt(3 / (2 + coherence)))
+    return math.sqrt(fade.sum() / (fade * (fade + coherence * (1 - fade))).sum())

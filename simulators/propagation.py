@@ -18,10 +18,6 @@ from .rooms import Room
 from .scene import Scene
 from .sources import Source, Trajectory
 
-# m/s. A response lasts until sound this slow has crossed the room: in a large, dry one the direct
-# sound may arrive after T60 has passed.
-SLOW_CROSSING = 250
-
 
 class Propagation(Protocol):
     def responses(self, scenes: Sequence[Scene], device: torch.device) -> Tensor:
@@ -47,7 +43,7 @@ class ImageMethod:
 
     def room(self, scene: Scene) -> Room | FurnishedRoom:
         seconds = scene.room.longest_t60 * (self.config.train_length if self.shortcuts else 1)
-        seconds = max(seconds, float(np.linalg.norm(scene.room.size)) / SLOW_CROSSING)
+        seconds = max(seconds, scene.room.crossing_seconds)
         emitters = [
             Emitter(one.path.points[0], one.path.facings[0], one.directivity, one.direct_gains)
             for one in scene.sources
@@ -82,10 +78,11 @@ def _responses_at(
     scene: Scene,
     propagation: Propagation,
     device: torch.device,
-    moments: np.ndarray,
+    points: np.ndarray,
+    facings: np.ndarray,
 ) -> Tensor:
-    """[moment, mic, tap]: as if the source stood where it is at each."""
-    poses = zip(source.path.position(moments), source.path.facing(moments), strict=True)
+    """[point, mic, tap]: as if the source stood at each."""
+    poses = zip(points, facings, strict=True)
     standing = [replace(source, path=Trajectory(at, facings=to)) for at, to in poses]
     return propagation.responses([_with_sources(scene, standing)], device)
 

@@ -193,7 +193,8 @@ def room_impulse_responses(
         _metres(room, "room"), t60, materials=materials, scattering=scattering, air=air
     )
     starts, ends = np.atleast_2d(_metres(sources, "sources"), _metres(mics, "mics"))
-    seconds = shoebox.longest_t60 if seconds is None else seconds
+    if seconds is None:
+        seconds = max(shoebox.longest_t60, 0 if shoebox.is_bare else shoebox.crossing_seconds)
     require(0 < seconds <= MAX_T60, f"A response must be between 0 and {MAX_T60:g} s long.")
     require(seconds * sample_rate >= 1, "A response must be at least one sample long.")
     check_points(shoebox.size, starts, ends)

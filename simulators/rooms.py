@@ -14,6 +14,7 @@ from .measures import decay_time
 MAX_T60 = 10.0
 MAX_IMAGES = 2e9  # in one response
 MIN_DISTANCE = 1e-3
+CLEARANCE = 0.05  # metres that are kept between a microphone and a source that is placed at random
 ABSORPTIONS = ("calibrated", "sabine")
 
 
@@ -80,6 +81,15 @@ def check_points(size: np.ndarray, sources: np.ndarray, mics: np.ndarray) -> Non
     distances = np.linalg.norm(sources[:, None] - mics, axis=-1)
     for source, mic in np.argwhere(distances < MIN_DISTANCE):
         raise InputError(f"Source {source + 1} is on microphone {mic + 1}.")
+
+
+def clear_of(points: np.ndarray, others: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """The points, with any that touch one of the others moved up or down, towards the middle."""
+    points = points.copy()
+    for other in others:
+        touching = np.linalg.norm(points - other, axis=1) < CLEARANCE
+        points[touching, 2] = other[2] + CLEARANCE * (1 if other[2] < size[2] / 2 else -1)
+    return points
 
 
 def wall_reflection(size: np.ndarray, t60: float, absorption: str) -> np.ndarray:

@@ -72,8 +72,11 @@ class Scene:
         )
         if self.tables is not None:
             self.tables = np.asarray(self.tables, float)
-            fits = self.tables.shape == (told,) and (self.tables <= self.mics[:, 2]).all()
-            require(fits, "'tables' needs a height for each microphone, and none above it.")
+            require(
+                self.tables.shape == (told,)
+                and (self.tables.clip(0, self.mics[:, 2]) == self.tables).all(),
+                "'tables' needs a height for each microphone, from 0 up to its own.",
+            )
         needed = self.lead_in + self.samples
         lengths = sorted({len(source.dry) for source in self.sources})
         require(

@@ -9,12 +9,14 @@ from numpy.typing import ArrayLike
 
 from ..acoustics import SPEED_OF_SOUND
 from ..support.errors import require
+from ..support.tables import number
 from .bands import MIDDLE_HZ, OCTAVES, ByBand, at_frequencies, given_bands
 from .materials import AIR, surface_absorption
 from .rooms import MAX_T60, check_size, check_t60, mean_free_path, shortest_t60
 
 SIXTY_DB = 6 * math.log(10)  # in nepers of energy
 MOST_ABSORBED = 0.99
+SLOW_CROSSING = 250  # m/s
 
 
 class Shoebox:
@@ -35,6 +37,7 @@ class Shoebox:
         air: bool = False,
     ) -> None:
         require((t60 is None) != (materials is None), "A room needs a t60 or materials, not both.")
+        scattering = number(scattering, "scattering")
         require(0 <= scattering <= 1, f"Scattering must be 0 to 1, not {scattering:g}.")
         self.size, self.scattering = np.asarray(size, float), scattering
         check_size(self.size)
@@ -52,10 +55,16 @@ class Shoebox:
             t60 = at_frequencies(np.array(MIDDLE_HZ), OCTAVES, self.t60s).item()
             require(
                 self.t60s.max() <= MAX_T60 + 1e-6,
-                f"The room's T60 reaches {self.t60s.max():.3g} s; the limit is {MAX_T60:g} s.",
+                f"The room's T60 reaches {self.t60s.max():.3g} s; the limit is {MAX_T60:g} s. "
+                "Give it a softer surface.",
             )
         self.t60 = float(t60)  # at 1 kHz
         self.longest_t60 = self.t60 if self.is_bare else min(float(self.t60s.max()), MAX_T60)
+
+    @property
+    def crossing_seconds(self) -> float:
+        """A response lasts this long, since in a large, dry room sound may arrive after its T60."""
+        return float(np.linalg.norm(self.size)) / SLOW_CROSSING
 
     def _rates_for(self, hertz: np.ndarray, t60s: np.ndarray) -> np.ndarray:
         """[band]: what the walls must take, a metre, so that with the air they give these T60s."""

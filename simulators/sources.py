@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..support.errors import require, unknown
-from .directivity import Directivity
+from .directivity import Directivity, directivity_by_band
 
 ROLES = ("talker", "noise")  # only a talker is ever a target
 LEVEL_REFERENCES = ("dry", "full scale", "first source")
@@ -78,6 +78,8 @@ class Source:
         if self.role not in ROLES:
             raise unknown("role", self.role, ROLES)
         require(np.ndim(self.dry) == 1, "A source's dry signal must be one channel, [sample].")
+        if self.directivity != 0:
+            directivity_by_band(self.directivity)  # checks it
         for start, end in self.active:
             require(start < end, f"A source cannot be active from {start:g} s to {end:g} s.")
 

@@ -18,10 +18,15 @@ PLACES = np.stack([3 + 1.5 * np.cos(TURNS), 2.5 + 1.5 * np.sin(TURNS), 1.4 + 0 *
 SHORT = ["data.seconds=0.5", "data.snr_db=60"]
 
 
-def folder_of(path, mics, origin=0, **layout):
+def folder_of(path, mics, origin=0, latency=0, **layout):
     responses = room_impulse_responses(SIZE, PLACES, mics, 0.2, RATE, scattering=0.2).numpy()
     for number, response in enumerate(responses):
-        soundfile.write(path / f"{number}.wav", 5 * response.T, RATE, subtype="FLOAT")
+        soundfile.write(
+            path / f"{number}.wav",
+            np.pad(5 * response.T, ((latency, 0), (0, 0))),
+            RATE,
+            subtype="FLOAT",
+        )
     rows = [f"{n}.wav,{x},{y},{z}" for n, (x, y, z) in enumerate(PLACES - origin)]
     (path / "sources.csv").write_text("\n".join(["file,x,y,z", *rows]))
     layout["mics"] = (np.array(mics) - origin).tolist()
@@ -49,6 +54,23 @@ def test_the_sound_comes_from_where_the_truth_says(tmp_path, config):
     metres = (batch.nodes.mics[0] - batch.talker[0]).norm(dim=1)
     assert batch.audio.shape[1] == 4
     np.testing.assert_allclose(arrivals, metres * 16000 / 343, atol=1.5)
+
+
+@pytest.mark.parametrize(
+    "config", ["localize/default", "localize/arrays", "localize/crowd", "meeting/room"]
+)
+def test_any_config_takes_responses_that_begin_with_silence(tmp_path, config):
+    given = folder_of(tmp_path, SPREAD, latency=3 * RATE, room=SIZE)
+    data = load_config(config, [given]).datamodule()
+    assert data.scenes["train"][0].room.t60 == pytest.approx(0.2, rel=0.2)
+    assert rendered(data, "train", 0).mixture.std() > 0.003
+
+
+def test_noise_comes_from_another_place(tmp_path):
+    given = [folder_of(tmp_path, SPREAD, room=SIZE), "data.point_noise=1"]
+    scenes = load_config("localize/sparse", given).datamodule().scenes["train"]
+    for talker, noise in (scenes[index].positions for index in range(20)):
+        assert noise.round(3).tolist() in PLACES.tolist() and (noise != talker).any()
 
 
 def test_no_place_is_in_two_splits_and_a_model_is_not_tested_where_it_learnt(tmp_path):

@@ -196,3 +196,12 @@ def test_validation_and_test_scenes_share_neither_rooms_nor_the_order_of_cells()
     assert not places("valid")[0] & places("test")[0]
     same_room = ["data.train_rooms=[[5, 6, 3]]", "data.test_rooms=[[5, 6, 3]]"]
     assert len(set(places("valid", *same_room)[1]) & set(places("test", *same_room)[1])) < 3
+
+
+def test_a_fences_walkers_stay_in_their_zones():
+    scenes = load_config("fence/poster", ["data.walking=1"]).datamodule().scenes["test"]
+    for scene in map(scenes.__getitem__, range(10)):
+        for source, zone in zip(scene.sources, scene.zones, strict=True):
+            offsets = (source.path.position(np.linspace(0, 4, 50)) - scene.centre) @ [1, 1j, 0]
+            assert zone.contains(np.angle(offsets, deg=True) % 360, 1).all()
+            assert abs(np.diff(offsets)).sum() > 3

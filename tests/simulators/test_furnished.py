@@ -79,6 +79,12 @@ def test_materials_decay_as_eyring_says():
     np.testing.assert_allclose(band_t60s(responses, RATE), eyring, rtol=0.15)
 
 
+def test_a_long_dry_rooms_response_holds_the_direct_sound():
+    ends = [1, 1.5, 1.5], [39, 1.5, 1.5]
+    response = room_impulse_responses([40, 3, 3], *ends, materials="acoustic-tiles")
+    assert response.square().sum().sqrt() > 0.9 / (4 * np.pi * 38)
+
+
 def test_a_surface_is_where_its_name_says():
     materials = {"walls": 1, "floor": 1, "ceiling": 1, "east": 0}
     ((response,),) = room_impulse_responses(SIZE, [2, 2, 1], [3, 2, 1], materials=materials)

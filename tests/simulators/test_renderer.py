@@ -212,3 +212,34 @@ STILL = Source(HISS, Trajectory(FAR))
 def test_an_impossible_scene_is_refused(make, cause):
     with pytest.raises(InputError, match=cause):
         make()
+
+
+@pytest.mark.parametrize("closest", [0, 0.1, 0.5])
+@pytest.mark.parametrize("start", [-1.0, -0.5])
+def test_a_passing_source_is_as_loud_as_its_distance_says(closest, start):
+    """It passes at a stop, or halfway between two."""
+    mic = np.array([[3.0, 2.0, 1.5]])
+    path = Trajectory([[3 + start, 2 + closest, 1.5], [5 + start, 2 + closest, 1.5]], times=[0, 2])
+    talker = Source(np.tile(tone(2000), 2), path)
+    (audio,) = heard(talker, recorders=[Recorder(mic)], samples=2 * RATE)
+    assert np.isfinite(audio).all()
+    for middle in range(800, 31000, 1500):
+        metres = np.linalg.norm(path.position(middle / RATE) - mic)
+        expected = level_db(tone(2000) / (4 * np.pi * metres))
+        assert metres < 0.1 or level_db(audio[middle - 40 : middle + 40]) == pytest.approx(
+            expected, abs=1
+        )
+
+
+def test_a_source_that_has_come_to_rest_is_as_loud_as_a_still_one():
+    paths = Trajectory([[5, 4, 1.5], [4, 4, 1.5]], times=[0, 1]), Trajectory([4, 4, 1.5])
+    dry, room = np.tile(HISS, 5), Shoebox(SIZE, 0.6, scattering=0.2)
+    rested, still = (heard(Source(dry, path), room=room, samples=5 * RATE)[0] for path in paths)
+    assert level_db(rested[-RATE:]) == pytest.approx(level_db(still[-RATE:]), abs=0.4)
+
+
+def test_a_spin_within_a_millisecond_renders():
+    spin = Trajectory([NEAR, NEAR], times=[0.5, 0.501], facings=[0, 720])
+    assert level_db(heard(Source(HISS, spin))) == pytest.approx(
+        level_db(HISS / (4 * np.pi)), abs=0.5
+    )
