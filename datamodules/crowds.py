@@ -9,6 +9,7 @@ from ..acoustics import SAMPLE_RATE, Layout
 from ..acoustics.layout import MAX_MICS
 from ..processing.search import beyond, widened
 from ..simulators import Level, Recorder, Scene, Source, Trajectory
+from ..simulators.rooms import clear_of
 from . import placement
 from .gathering import GatheringData, draw_gathering
 from .localize_samplers import SHADE_DB, LocalizeSampler
@@ -50,7 +51,7 @@ class CrowdSampler(LocalizeSampler):
         sources = [self._shaded(furniture, self._for_a_while(turns, one)) for one in talkers]
         if noises.random() < self.settings.fans:
             sources.append(self._fan(noises, room.size))
-            mics = placement.clear_of(mics, sources[-1].path.points, room.size)
+            mics = clear_of(mics, sources[-1].path.points, room.size)
         return self.scene(room, [Recorder(mics)], sources, self._told(measuring, layout, talkers))
 
     def _told(self, rng: np.random.Generator, layout: Layout, talkers: list[Source]) -> Layout:

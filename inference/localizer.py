@@ -32,6 +32,7 @@ from ..processing.takes import CLIP_FRAMES, MIN_SECONDS, SILENT, Take
 from ..support.errors import InputError, require
 from ..support.progress import Meter
 from .answers import Found, HeatmapSum, Talker, Window, consensus
+from .calibration import synchronize
 from .directions import find_direction
 from .model_files import Model, load_model
 from .positions import PositionFinder
@@ -59,7 +60,7 @@ class Localizer:
 
     def locate_all(self, audio: Any, sample_rate: float, layout: Layout) -> list[Found]:
         """Everyone who talks in [mic, sample] audio, at once or in turn."""
-        take = Take.of(Recording.from_array(audio, sample_rate, layout), layout)
+        take, layout = _ready(Recording.from_array(audio, sample_rate, layout), layout)
         (talkers,) = self._talkers(take, layout, [slice(0, len(take.power))])
         if len(talkers) > 1:
             return [one.found for one in talkers]
@@ -72,11 +73,11 @@ class Localizer:
         )[1]
 
     def locate_recording(self, recording: Recording, layout: Layout) -> Found:
-        return self._main_first([], Take.of(recording, layout), layout)[0]
+        return self._main_first([], *_ready(recording, layout))[0]
 
     def locate_all_recording(self, recording: Recording, layout: Layout) -> list[Found]:
         """Slower than `locate_all`, since the first is the one that `locate` finds, if any is."""
-        take = Take.of(recording, layout)
+        take, layout = _ready(recording, layout)
         (talkers,) = self._talkers(take, layout, [slice(0, len(take.power))])
         return self._main_first(talkers, take, layout)
 
@@ -85,7 +86,7 @@ class Localizer:
     ) -> tuple[Found, list[Window], list[Talker]]:
         """The answer that most windows agree on, with all their heat maps; the track; everyone."""
         require(MIN_SECONDS <= window < math.inf, f"The window must be at least {MIN_SECONDS} s.")
-        take = Take.of(recording, layout)
+        take, layout = _ready(recording, layout)
         frames = min(round(window * FRAMES_A_SECOND), CLIP_FRAMES)
         track, spans = _windows(take, window)
         starts = {place: take.main_starts(span, frames) for place, span in spans.items()}
@@ -181,6 +182,14 @@ class Localizer:
         if layout.room is None and sounds_compact(clip, layout):
             warnings = (TOO_ALIKE, *warnings)
         return replace(found, origin=(x, y), warnings=warnings)
+
+
+def _ready(recording: Recording, layout: Layout) -> tuple[Take, Layout]:
+    """Separate recorders are lined up first, which may give them one clock and better positions."""
+    lined_up = synchronize(recording, layout)
+    assert lined_up.layout
+    take = Take.of(lined_up.recording, lined_up.layout)
+    return replace(take, notes=lined_up.notes + take.notes), lined_up.layout
 
 
 def _windows(take: Take, seconds: float) -> tuple[list[Window], dict[int, slice]]:

@@ -30,7 +30,7 @@ MOST_TALKERS = 8
 class PeelOffOptions:
     # A peak is a talker if it is so many of the map's deviations above its mean. Chosen on
     # validation scenes.
-    threshold: float = 5.5
+    threshold: float = 4.5
 
 
 class PeelOff(LocalizerNetwork):

@@ -116,12 +116,12 @@ def _compared(cases: list[Case], **labels: Any) -> Rows:
 def conditions(speech: Path, _: Path) -> Rows:
     rows = []
     for name, settings in CONDITIONS.items():
-        rows += _compared([_case(s) for s in _scenes(speech, 30, settings)], condition=name)
+        rows += _compared([_case(s) for s in _scenes(speech, 25, settings)], condition=name)
     return rows + _compared([_case(s) for s in _in_turn(speech)], condition="in turn, for 30 s")
 
 
 def _in_turn(speech: Path) -> Iterator[Scene]:
-    for scene in _scenes(speech, 10, "seconds=30"):
+    for scene in _scenes(speech, 8, "seconds=30"):
         starts, count = np.arange(0, 30, TURN_SECONDS), len(scene.sources)
         scene.sources = [
             replace(source, active=[(at, at + TURN_SECONDS) for at in starts[place::count]])
@@ -135,7 +135,7 @@ def walking(speech: Path, _: Path) -> Rows:
     rows, localizer = [], Localizer.load()
     for speed in (0.5, 1.0, 1.4):
         errors, radii, names = [], [], []
-        for scene in _scenes(speech, 12, f"talkers=1 seconds=6 walking={speed}"):
+        for scene in _scenes(speech, 10, f"talkers=1 seconds=6 walking={speed}"):
             track = localizer.track(_case(scene)[0], SAMPLE_RATE, scene.layout, WINDOW)
             heard = [span for span in track if span.position]
             truth = scene.sources[0].path.position([(s.start + s.end) / 2 for s in heard])[:, :2]

@@ -71,7 +71,9 @@ def test_a_fan_is_not_a_talker(localizer, record, together):
     assert_everyone([one.position for one in found], SEATS[:2])
 
 
-def test_separate_clocks_and_other_localizers_give_the_main_one(localizer, together):
+def test_a_short_clip_on_separate_clocks_and_other_localizers_give_the_main_one(
+    localizer, together
+):
     audio = together(SEATS[:2], seconds=1)
     apart = Layout.from_dict({"room": ROOM, "mics": MICS, "synchronized": False})
     assert len(localizer.locate_all(audio, 16000, apart)) == 1
@@ -101,6 +103,15 @@ def test_the_command_lists_and_follows_those_who_take_turns(cli, record, speech)
     rows = list(csv.DictReader(Path("track.csv").read_text().splitlines()))
     heard = [[n for n in range(3) if row[f"talker{n + 1}_x"]] for row in rows]
     assert heard == [[seat] for seat in order for _ in range(2)]
+
+
+def test_recorders_that_started_apart_list_everyone(localizer, record, speech):
+    turns = [record(ROOM, SEATS[n % 3], MICS, speech(2, n), 0.3) for n in range(6)]
+    starts = np.random.default_rng(0).integers(8000, size=8)
+    audio = [own[start:][:180_000] for own, start in zip(np.hstack(turns), starts, strict=True)]
+    apart = Layout.from_dict({"room": ROOM, "mics": MICS, "synchronized": False})
+    found = localizer.locate_all(np.array(audio), 16000, apart)
+    assert_everyone([one.position for one in found], SEATS, 0.3)
 
 
 def test_a_walker_is_one_track(localizer):
