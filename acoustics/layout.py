@@ -12,9 +12,10 @@ import numpy as np
 from ..support.errors import InputError, require, unknown
 from ..support.files import beside, read_yaml
 from ..support.tables import Row, number, read_positions
+from .areas import Area
 from .audio import MAX_MICS, as_channels
 from .recorders import parse_recorders
-from .zones import Zone, check_zones
+from .zones import Zone, check_zone_names, check_zones
 
 SPEED_OF_SOUND = 343.0
 MIN_NODES = 3  # to locate a talker
@@ -54,6 +55,7 @@ class Layout:
     labels: tuple[str, ...] = ()  # what a subset's microphones are called in the whole layout
     # The name of each microphone's recorder. Those of one recorder always share a clock.
     recorders: tuple[str, ...] = ()
+    areas: tuple[Area, ...] = ()  # the zones that are given by floor area; `zones` are by azimuth
 
     @classmethod
     def from_file(cls, path: str | Path) -> "Layout":
@@ -97,9 +99,9 @@ class Layout:
         synchronized = given.get("synchronized", len(set(recorders)) <= 1)
         require(isinstance(synchronized, bool), "synchronized must be true or false.")
         speed = number(given.get("speed_of_sound", SPEED_OF_SOUND), "speed_of_sound")
-        zones = parse_zones(given.get("zones", {}))
+        zones, areas = _zones_and_areas(given.get("zones", {}))
         layout = cls(points, room, error, heights, synchronized, speed, zones, names, tuple(files))
-        layout = replace(layout, recorders=recorders)
+        layout = replace(layout, recorders=recorders, areas=areas)
         if "channels" in given:
             layout = replace(layout, channels=_channels(given["channels"], len(points)))
         layout._check()
@@ -121,6 +123,7 @@ class Layout:
             "synchronized": self.synchronized,
             "speed_of_sound": float(self.speed_of_sound),
             "zones": {z.name: {"azimuth": [float(z.start), float(z.end)]} for z in self.zones}
+            | {area.name: {"area": list(map(list, area.corners))} for area in self.areas}
             or None,
         }
         return {key: value for key, value in content.items() if value is not None}
@@ -186,6 +189,12 @@ class Layout:
             require(self.source_height[0] <= ceiling, "source_height is above the ceiling.")
         if self.room is None:
             return
+        for area in self.areas:
+            corners = np.array(area.corners)
+            require(
+                (corners.min(0) < self.room[:2]).all() and (corners.max(0) > 0).all(),
+                f"The area '{area.name}' is outside the room; its corners are in metres.",
+            )
         require((self.room > 0).all(), "The room's sides must be positive.")
         outside = ((self.mics < 0) | (self.mics > self.room)).any(1)
         if outside.any():
@@ -269,6 +278,26 @@ def _microphones(mics: Any) -> tuple[tuple[str, ...], np.ndarray]:
     return tuple(names), np.array(points)
 
 
+def _zones_and_areas(content: Any) -> tuple[tuple[Zone, ...], tuple[Area, ...]]:
+    if not isinstance(content, Mapping):
+        return parse_zones(content), ()
+    by_azimuth, areas = {}, []
+    for name, zone in content.items():
+        if not isinstance(zone, Mapping) or [str(key).lower() for key in zone] != ["area"]:
+            by_azimuth[name] = zone
+            continue
+        (corners,) = zone.values()
+        is_list = isinstance(corners, list | tuple | np.ndarray)
+        require(is_list, f"The area '{name}' needs its corners, as in [[0, 0], [2, 0], [2, 1.5]].")
+        points = [
+            _numbers(corner, f"A corner of the area '{name}'", (2,)).tolist() for corner in corners
+        ]
+        areas.append(Area(str(name), tuple(map(tuple, points))))
+    zones = parse_zones(by_azimuth)
+    check_zone_names(list(map(str, content)))
+    return zones, tuple(areas)
+
+
 def parse_zones(content: Any) -> tuple[Zone, ...]:
     example = "as in 'presenter: {azimuth: [0, 60]}'"
     require(isinstance(content, Mapping), f"Each zone needs a name and two angles, {example}.")
@@ -276,7 +305,10 @@ def parse_zones(content: Any) -> tuple[Zone, ...]:
     for name, zone in content.items():
         if isinstance(zone, Mapping):
             keys = [str(key).lower() for key in zone]
-            require(keys == ["azimuth"], f"Zone '{name}' takes only an azimuth, {example}.")
+            require(
+                keys == ["azimuth"],
+                f"Zone '{name}' takes only an azimuth, {example}, or in a layout an area.",
+            )
             (zone,) = zone.values()
         zones.append(Zone(str(name), *_numbers(zone, f"Zone '{name}'", (2,)).tolist()))
     check_zones(zones)

@@ -37,6 +37,14 @@ def _is_safe_file_name(name: str) -> bool:
     )
 
 
+def check_zone_name(name: str) -> None:
+    require(
+        _is_safe_file_name(name),
+        f"The zone name {name!r} is not a safe file name; "
+        "use up to 60 letters, digits, spaces, - and _.",
+    )
+
+
 def folded_name(name: str) -> str:
     """The same for all spellings that some file system takes for one name."""
     decomposed = unicodedata.normalize("NFD", unicodedata.normalize("NFD", name).upper().casefold())
@@ -52,11 +60,7 @@ class Zone:
     end: float
 
     def __post_init__(self) -> None:
-        require(
-            _is_safe_file_name(self.name),
-            f"The zone name {self.name!r} is not a safe file name; "
-            "use up to 60 letters, digits, spaces, - and _.",
-        )
+        check_zone_name(self.name)
         require(round(self.end - self.start, 6), f"Zone '{self.name}' has no width.")
         require(
             round(abs(self.end - self.start), 6) <= 360, f"Zone '{self.name}' is wider than 360°."
@@ -76,12 +80,19 @@ class Zone:
         return bool(self.contains(other.start + touch) or other.contains(self.start + touch))
 
 
+def check_zone_names(names: Sequence[str]) -> None:
+    require(len(names) <= MAX_ZONES, f"There are {len(names)} zones; the limit is {MAX_ZONES}.")
+    for a, b in combinations(names, 2):
+        require(folded_name(a) != folded_name(b), f"Zones '{a}' and '{b}' would share a file name.")
+
+
 def check_zones(zones: Sequence[Zone]) -> None:
-    require(len(zones) <= MAX_ZONES, f"There are {len(zones)} zones; the limit is {MAX_ZONES}.")
+    check_zone_names([zone.name for zone in zones])
     for a, b in combinations(zones, 2):
-        pair = f"Zones '{a.name}' and '{b.name}'"
-        require(folded_name(a.name) != folded_name(b.name), f"{pair} would share a file name.")
-        require(not a.overlaps(b), f"{pair} overlap (a zone runs counter-clockwise).")
+        require(
+            not a.overlaps(b),
+            f"Zones '{a.name}' and '{b.name}' overlap (a zone runs counter-clockwise).",
+        )
 
 
 def distances(points: np.ndarray) -> np.ndarray:
@@ -217,7 +228,8 @@ def _too_wide(mics: np.ndarray, width: float) -> str:
     in_a_room = width < 15 and (mics[:, :2] >= 0).all() and 0 < mics[:, 2].min() < 5
     cause = (
         f"The microphones are up to {width:.3g} m apart. A fence needs one compact array, up to "
-        f"{MAX_FENCE_WIDTH:g} m across; `soundfence locate` takes microphones spread round a room."
+        f"{MAX_FENCE_WIDTH:g} m across; for microphones spread round a room, give each zone an "
+        "area, as in 'sofa: {area: [[0, 0], [2, 0], [2, 1.5], [0, 1.5]]}'."
     )
     if width < 4 or in_a_room:
         return cause

@@ -65,7 +65,7 @@ class ConversationData(Sources, GatheringData, MeetingData):
 
 
 class MeetingSampler(Sampler):
-    """The base of this task's samplers. A talker's turns are the times when it is `active`."""
+    """The base of this task's samplers. A talker's turns are found in the sound that it makes."""
 
     Settings: ClassVar[type[DataConfig]] = MeetingData
     reference_mics = 2  # those that every subset has

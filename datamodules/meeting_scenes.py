@@ -6,17 +6,21 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from scipy.signal import butter, sosfilt
 from torch import Tensor
 
 from ..acoustics import SAMPLE_RATE
-from ..acoustics.turns import joined, talk_seconds
+from ..acoustics.audio import FRAME, frames_of
+from ..acoustics.turns import joined, talk_seconds, turns_of
 from ..simulators import Scene, SceneBatch, Source
 from ..support.errors import require
+from .corpus import SPEECH_RANGE_DB
 from .meeting_samplers import Conversation
 from .sampler import Sampler
 from .scenes import Scenes, TaskFiles
 from .settings import DEFAULT_SAMPLER
 
+LOWEST_HZ = 150  # of the band in which speech is told from pauses
 PLACE_STEP = 0.1  # seconds between the points of a path that a talker's place is the mean of
 
 
@@ -35,7 +39,7 @@ class Talkers:
         speech = [
             one.emitted(scene.lead_in, SAMPLE_RATE)[first:][: scene.samples] for one in sources
         ]
-        turns = [_turns(source, scene) for source in sources]
+        turns = [_spoken(signal) for signal in speech]
         places = []
         for source, own in zip(sources, turns, strict=True):
             moments = start + np.concatenate([np.arange(a, b, PLACE_STEP) for a, b in own])
@@ -43,14 +47,22 @@ class Talkers:
         return cls(torch.from_numpy(np.array(speech)), turns, np.array(places))
 
 
+def _spoken(speech: np.ndarray) -> np.ndarray:
+    """The turns in a dry signal. A corpus's rumble and hum can fill a pause, but are no speech."""
+    band = sosfilt(butter(4, LOWEST_HZ, "highpass", fs=SAMPLE_RATE, output="sos"), speech)
+    power = frames_of(band * (speech != 0)).var(-1)
+    return joined(
+        turns_of(power > power.max() * 10 ** (-SPEECH_RANGE_DB / 10), FRAME / SAMPLE_RATE)
+    )
+
+
 def _talkers(scene: Scene) -> list[Source]:
     return [source for source in scene.sources if source.role == "talker"]
 
 
-def _turns(source: Source, scene: Scene) -> np.ndarray:
-    turns = np.reshape(source.active, (-1, 2)) - scene.recorders[0].offset
-    turns = turns.clip(0, scene.samples / SAMPLE_RATE)
-    return joined(turns[turns[:, 1] > turns[:, 0]])
+def _is_heard(source: Source, scene: Scene) -> bool:
+    start, end = (np.reshape(source.active, (-1, 2)) - scene.recorders[0].offset).T
+    return bool(((end > 0) & (start < scene.samples / SAMPLE_RATE)).any())
 
 
 @dataclass
@@ -58,9 +70,13 @@ class MeetingBatch:
     mixture: Tensor  # [scene, mic, sample], each microphone by its own recorder's clock
     scenes: Sequence[Scene]
     talkers: list[Talkers]  # of each scene
+    rendered: SceneBatch
 
-    def only(self, place: int) -> "MeetingBatch":
-        return MeetingBatch(self.mixture[[place]], [self.scenes[place]], [self.talkers[place]])
+    def images(self, place: int) -> Tensor:
+        """[talker, mic, sample] of one scene, at its first recorder. They take time and memory."""
+        scene = self.scenes[place]
+        rows = [row for row, source in enumerate(scene.sources) if source.role == "talker"]
+        return self.rendered.images[place, rows, : len(scene.recorders[0].mics)].cpu()
 
     def first_nodes(self, count: int) -> "MeetingBatch":
         """As if only those had recorded."""
@@ -73,7 +89,7 @@ class MeetingScenes(Scenes):
     def check(self, scene: Scene) -> None:
         talkers = _talkers(scene)
         require(
-            talkers and all(len(_turns(source, scene)) for source in talkers),
+            talkers and all(_is_heard(source, scene) for source in talkers),
             "A meeting needs talkers, who each speak while the first recorder runs.",
         )
         require(
@@ -84,7 +100,7 @@ class MeetingScenes(Scenes):
 
     def with_targets(self, batch: SceneBatch) -> MeetingBatch:
         talkers = [Talkers.of(scene) for scene in batch.scenes]
-        return MeetingBatch(batch.mixture, batch.scenes, talkers)
+        return MeetingBatch(batch.mixture, batch.scenes, talkers, batch)
 
     def files(self, batch: MeetingBatch) -> TaskFiles:
         scene, talkers = batch.scenes[0], batch.talkers[0]

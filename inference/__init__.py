@@ -3,5 +3,17 @@
 from .answers import Found, Window
 from .fence import Fence, FenceStream
 from .localizer import Localizer
+from .meeting import Meeting, Talker, separate_meeting
+from .meeting_network import ByPlace
 
-__all__ = ["Fence", "FenceStream", "Found", "Localizer", "Window"]
+__all__ = [
+    "ByPlace",
+    "Fence",
+    "FenceStream",
+    "Found",
+    "Localizer",
+    "Meeting",
+    "Talker",
+    "Window",
+    "separate_meeting",
+]

@@ -9,19 +9,20 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-import soxr
 import torch
 
 from ..acoustics import SAMPLE_RATE, Layout
 from ..acoustics.arrays import Array, FenceInput
 from ..acoustics.recording import Recording
+from ..acoustics.resampling import resample_blocks
 from ..acoustics.zones import check_fence_array, check_level, level_mics, merged_zones, weaknesses
 from ..networks.fencing import FenceNetwork
 from ..networks.streaming import Streamer
 from ..processing.channel_watch import SLIGHT_GAIN, ChannelWatch, Plan, since
 from ..processing.channels import Mending
 from ..support.errors import InputError, require
-from .model_files import Model, load_model
+from .area_fence import NOT_LIVE, check_area_layout, fence_areas
+from .model_files import WEIGHTS, Model, load_model
 
 STREAM_BLOCK = 2**14  # samples; about the most that a streamer is given at once
 # A fence that cannot stream takes a file in stretches, with some context on either side.
@@ -102,13 +103,18 @@ class FenceStream:
 
 class Fence:
     def __init__(self, model: Model, layout: Layout, device: str | torch.device = "cpu") -> None:
+        self.model, self.layout, self.device = model, layout, torch.device(device)
+        self.names = [zone.name for zone in layout.areas or layout.zones]
+        if layout.areas:
+            check_area_layout(layout)
+            shipped = model.file is not None and model.file.parent == WEIGHTS
+            require(shipped, "Zones by area use no fence model, so leave the model at default.")
+            return
         check_fence_array(layout.mics, layout.zones)
         if not model.layout:
             check_level(layout.mics)
         require(layout.synchronized, "A fence needs microphones that share one clock.")
         check_trained_layout(model, layout)
-        self.model, self.layout, self.device = model, layout, torch.device(device)
-        self.names = [zone.name for zone in layout.zones]
         self.network = cast(FenceNetwork, model.network).to(self.device)
         self.array = self._array_of(ALL_MICS)
         for note in self._array_notes(ALL_MICS):
@@ -171,6 +177,7 @@ class Fence:
 
     def streamer(self, kept: np.ndarray | slice = ALL_MICS) -> Streamer:
         """It takes the `heard_rows` of the kept microphones."""
+        require(not self.layout.areas, NOT_LIVE)
         streamer = self._streamer_or_none(self._array_of(kept))
         if streamer is None:
             raise InputError(
@@ -190,6 +197,9 @@ class Fence:
 
     def separate_recording(self, recording: Recording) -> Iterator[np.ndarray]:
         """[zone, sample] blocks at the recording's rate, which add up to its length."""
+        if self.layout.areas:
+            yield from fence_areas(recording, self.layout)
+            return
         watch = self.watch()
         plan = Plan.of(recording, watch)
         _give_notices(watch)
@@ -198,11 +208,8 @@ class Fence:
             blocks = self._in_stretches(recording, plan)
         else:
             blocks = _streamed(recording, FenceStream(self, streamer, plan))
-        missing = round(recording.seconds * recording.rate)
-        for block in _at_rate(blocks, recording.rate, len(self.names)):
-            yield block[:, :missing]
-            missing -= min(missing, block.shape[1])
-        yield np.zeros((len(self.names), missing), np.float32)
+        samples = round(recording.seconds * recording.rate)
+        yield from resample_blocks(blocks, SAMPLE_RATE, recording.rate, len(self.names), samples)
 
     def _in_stretches(self, recording: Recording, plan: Plan) -> Iterator[np.ndarray]:
         before = np.zeros((recording.channels, 0), np.float32)
@@ -234,16 +241,6 @@ def _streamed(recording: Recording, stream: FenceStream) -> Iterator[np.ndarray]
         yield stream.advance(block)[:, early:]
         early -= min(early, block.shape[1])
     yield stream.advance(np.repeat(block[:, -1:], stream.delay, axis=1))[:, early:]
-
-
-def _at_rate(blocks: Iterator[np.ndarray], rate: float, channels: int) -> Iterator[np.ndarray]:
-    if rate == SAMPLE_RATE:
-        yield from blocks
-        return
-    stream = soxr.ResampleStream(SAMPLE_RATE, rate, channels)
-    for block in blocks:
-        yield stream.resample_chunk(np.ascontiguousarray(block.T)).T
-    yield stream.resample_chunk(np.zeros((0, channels), np.float32), last=True).T
 
 
 def check_trained_layout(model: Model, layout: Layout | None) -> None:

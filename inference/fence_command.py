@@ -2,14 +2,12 @@
 
 import dataclasses
 import itertools
-import logging
 import warnings
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-import soundfile
 
 from ..acoustics.audio import channel_rows
 from ..acoustics.recording import Recording
@@ -18,14 +16,13 @@ from ..processing.channel_count import ChannelCounter
 from ..support.errors import require, unknown
 from ..support.files import protect_inputs, replacing
 from ..support.progress import Meter
+from .area_fence import NOT_LIVE
 from .fence import Fence
 from .outputs import require_replaceable, unmarked_outputs, writing_to
+from .track_files import written
 
 ACTIVITY_STEPS = 1000
 OUTPUT_MARK = "soundfence fence output"  # in each file's metadata, as the software that made it
-WAV_LIMIT = 2**32 // 4 - 1024  # float samples
-
-log = logging.getLogger(__name__)
 
 
 def fence_file(path: Path, fence: Fence, out: Path, picture: bool = True) -> list[Path]:
@@ -57,36 +54,16 @@ def _write_zones(recording: Recording, fence: Fence, files: list[Path]) -> np.nd
     total = round(recording.seconds * recording.rate)
     step = max(int(recording.rate) // 50, total // ACTIVITY_STEPS)
     energies = np.zeros((len(files), total // step + 1))
-    meter, done, peak = Meter("Fencing"), 0, 0.0
-    out = files[0].parent
-    with ExitStack() as stack:
-        kind = "WAV" if total < WAV_LIMIT else "RF64"
-        with writing_to(out):
-            writers = [
-                stack.enter_context(
-                    soundfile.SoundFile(file, "w+", int(recording.rate), 1, "FLOAT", format=kind)
-                )
-                for file in files
-            ]
-        for writer in writers:
-            writer.software = OUTPUT_MARK
-        stack.callback(meter.close)
-        for block in fence.separate_recording(recording):
+    blocks, done = fence.separate_recording(recording), 0
+    with closing(Meter("Fencing")) as meter:
+        for block in written(
+            blocks, files, files[0].parent, int(recording.rate), total, OUTPUT_MARK
+        ):
             steps = (done + np.arange(block.shape[1])) // step
-            for writer, signal, energy in zip(writers, block, energies, strict=True):
-                with writing_to(out):
-                    writer.write(signal)
+            for signal, energy in zip(block, energies, strict=True):
                 energy += np.bincount(steps, signal**2, len(energy))
-            done, peak = done + block.shape[1], max(peak, np.abs(block).max(initial=0))
+            done += block.shape[1]
             meter.update(done / total)
-        if peak > 1:
-            log.info(
-                "The zones are turned down by %.1f dB, so that none clips.",
-                20 * np.log10(peak / 0.99),
-            )
-            with writing_to(out):
-                for writer in writers:
-                    _scale(writer, 0.99 / peak)
     return energies
 
 
@@ -105,18 +82,11 @@ def _draw(names: list[str], energies: np.ndarray, seconds: float, path: Path) ->
     figure.savefig(path, dpi=120, metadata={"Software": OUTPUT_MARK})
 
 
-def _scale(file: soundfile.SoundFile, gain: float) -> None:
-    for start in range(0, file.frames, 2**18):
-        file.seek(start)
-        block = file.read(2**18, "float32")
-        file.seek(start)
-        file.write(gain * block)
-
-
 def fence_pipe(
     fence: Fence, zone: str | None, source: BinaryIO, sink: BinaryIO, channels: int | None = None
 ) -> None:
     """Raw 16-bit little-endian PCM at 16 kHz: `channels` of them in, one zone out."""
+    require(not fence.layout.areas, NOT_LIVE)
     require(zone or len(fence.names) == 1, f"Choose one of {', '.join(fence.names)} with --zone.")
     layout, wanted = fence.layout, folded_name(zone or fence.names[0])
     chosen = next((one for one in layout.zones if folded_name(one.name) == wanted), None)

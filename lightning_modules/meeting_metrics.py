@@ -6,6 +6,7 @@ whole meeting stands in the first of them. `preds` and `target` need not be in t
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ def diarization_error(found: People, true: People, collar: float = COLLAR) -> fl
     said, heard = speaking(true, middles), speaking(found, middles)
     shared = (said * seconds) @ heard.T
     right = shared[linear_sum_assignment(shared, maximize=True)].sum()
-    return (np.maximum(said.sum(0), heard.sum(0)) @ seconds - right) / (said.sum(0) @ seconds)
+    return max(np.maximum(said.sum(0), heard.sum(0)) @ seconds - right, 0) / (said.sum(0) @ seconds)
 
 
 def matching_tracks(tracks: Tensor, speech: Tensor) -> np.ndarray:
@@ -133,7 +134,14 @@ class MeetingScoreboard(Scoreboard):
 
     def update(self, batch: Any, output: Sequence[Voices]) -> None:
         for place, voices in enumerate(output):
-            super().update(batch.only(place), voices)
+            one = slice(place, place + 1)
+            only = replace(
+                batch,
+                mixture=batch.mixture[one],
+                scenes=batch.scenes[one],
+                talkers=batch.talkers[one],
+            )
+            super().update(only, voices)
 
     def read(self, batch: Any, output: Voices) -> tuple[dict[str, Any], dict[str, Any]]:
         (scene,), (truth,) = batch.scenes, batch.talkers

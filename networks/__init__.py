@@ -24,7 +24,7 @@ from .locating import (
     heatmap_loss,
     travel_times,
 )
-from .meetings import MeetingExample, MeetingNetwork, NearestMic, Voices
+from .meetings import MeetingExample, MeetingNetwork, NearestMic, OracleMasks, Voices, WpeAuxIva
 from .network import Network
 from .pair_map import PairMap
 from .srp_phat import LoudestNode, RoomCentre, SrpPhat
@@ -44,6 +44,8 @@ NETWORKS: dict[str, type[Network]] = {
     "oracle-binary": OracleBinary,
     "oracle-wiener": OracleWiener,
     "nearest-mic": NearestMic,
+    "wpe-auxiva": WpeAuxIva,
+    "oracle-masks": OracleMasks,
 }
 # Of each network that `register_network` has added. The others' are in configs/recipes.yaml.
 RECIPES: dict[str, Mapping[str, Any]] = {}

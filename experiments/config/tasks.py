@@ -48,7 +48,7 @@ TASKS = {
         has_gain_pattern=True,
     ),
     "meeting": Task(
-        default_model="nearest-mic",
+        default_model="by-place",
         default_config="meeting/room",
         DataModule=MeetingDataModule,
         Module=MeetingModule,

@@ -118,8 +118,12 @@ def _error_panels(scenes: Mapping[str, Columns], note: str = "") -> list[Panel]:
         values = {name: columns[key] for name, columns in having(key).items()}
         return [charts.distributions(title, key, values)] if values else []
 
-    errors = spread("Distribution of errors", "error_m") + charts.error_maps(having("error_m"))
-    scores = [chart for key in ("si_sdr_db", "pesq_nb") for chart in spread(heading(key), key)]
+    errors = spread("Distribution of errors", "error_m") + charts.error_maps(having("across"))
+    scores = [
+        chart
+        for key in ("si_sdr_db", "pesq_nb", "sdr_db", "der")
+        for chart in spread(heading(key), key)
+    ]
     return [
         Panel("Errors, and where in the room they fall", note, errors),
         Panel("How the clips score", note, scores),

@@ -45,7 +45,8 @@ def test_phones_are_written_as_files_that_start_when_the_truth_says(cli):
     assert not layout.synchronized and Recording.open(folder / "recorders", layout).seconds == 8
     talker = truth["talkers"][0]
     dry = soundfile.read(folder / "dry/talker1.wav")[0]
-    assert not dry[~speaking([np.array(talker["turns"])], np.arange(len(dry)) / 16000)[0]].any()
+    in_turns = speaking([np.array(talker["turns"])], np.arange(len(dry)) / 16000)[0]
+    assert np.square(dry[~in_turns]).sum() < 1e-3 * np.square(dry).sum() and in_turns.mean() < 0.8
     for recorder, mic in zip(truth["recorders"], truth["mics"], strict=True):
         heard = soundfile.read(folder / f"recorders/{recorder['name']}.wav")[0]
         cross = np.fft.rfft(heard, 2**18) * np.fft.rfft(dry, 2**18).conj()
