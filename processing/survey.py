@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..acoustics import Layout
-from .survey_fit import ARRIVAL_ERROR, Fit, Linearized, Problem, fit_from, guesses
+from .survey_fit import ARRIVAL_ERROR, Fit, Linearized, Problem, fit_from, guesses, walking_path
 from .survey_places import Places
 
-TRIES, FINAL_TRIES, QUICK_TRIES = 48, 6, 10
+TRIES, FINAL_TRIES, QUICK_TRIES = 32, 4, 8
 FIRST_PLACES = 16  # that every try is fitted to
 MOST_ARRIVALS = 1600
 RIGID_WIDTH = 0.5  # metres; a recorder's microphones within this are one device
@@ -80,7 +80,7 @@ def _problem(
         places.trust,
         places.clarity,
         places.times - places.times.mean(),
-        places.moments == 1,
+        walking_path(places.times, places.moments == 1),
         layout.mics,
         bodies.astype(float),
         np.eye(len(firsts))[owners],
@@ -92,9 +92,9 @@ def _problem(
 def _solve(problem: Problem, tries: int, final_tries: int) -> Fit:
     first = problem.first(FIRST_PLACES)
     fit = fit_from(first, guesses(first, tries))
-    return (
-        fit_from(problem, fit.unknowns[:final_tries]) if len(problem.times) > FIRST_PLACES else fit
-    )
+    if len(problem.times) > FIRST_PLACES or problem.path.size:
+        return fit_from(problem, fit.unknowns[:final_tries])
+    return fit
 
 
 def _mistake(problem: Problem, fit: Fit) -> Mistake | None:
@@ -140,9 +140,12 @@ def _summary(
     chances = np.exp((equations.cost[0] - equations.cost) / 2)
     chances /= chances.sum()
     covariance = np.linalg.inv(equations.stiffness[0])
+    count = len(problem.deviations)
     rivals = (fit.unknowns - fit.unknowns[0]) * np.sqrt(chances)[:, None]
     # Rows whose squares add up to the variance.
-    moves, offsets, slopes = problem.split(np.vstack([np.linalg.cholesky(covariance).T, rivals]))
+    moves, offsets, slopes = problem.split(
+        np.vstack([np.linalg.cholesky(covariance[:count, :count]).T, rivals])
+    )
 
     giving_way = equations.giving_way[0]
     of_places = equations.place_covariance[0] + giving_way @ covariance @ giving_way.mT

@@ -16,7 +16,7 @@ MOMENT_SECONDS = 0.16  # a walker moves about 10 cm in it
 ANCHORS = 8  # every microphone is compared with at most this many
 ROUNDS = 2
 STEPS_A_MOMENT = 16
-NEIGHBOUR_WEIGHT = 0.6
+NEIGHBOUR_SECONDS = 0.35
 EARLY_SHARE = 0.75  # of the highest peak; an earlier one this high is taken for the direct sound
 
 
@@ -76,14 +76,13 @@ def find_arrivals(audio: np.ndarray, rate: float, reach: float) -> Arrivals:
     correlations[:, anchors, np.arange(len(anchors))] = 0
     others = running[:, anchors].sum(1, keepdims=True) - np.isin(np.arange(len(audio)), anchors)
     correlations /= others.clip(1)[..., None, None].astype(np.float32)
-    blended = correlations.copy()
-    blended[1:] += NEIGHBOUR_WEIGHT * correlations[:-1]
-    blended[:-1] += NEIGHBOUR_WEIGHT * correlations[1:]
-    blended /= 1 + NEIGHBOUR_WEIGHT
+    times = (starts + size / 2) / rate
+    nearness = np.exp(-np.square((times[:, None] - times) / NEIGHBOUR_SECONDS) / 2)
+    blended = np.tensordot((nearness / nearness.sum(1, keepdims=True)).astype("f"), correlations, 1)
     lags, clarity = np.stack(
         [_agreed_lags(one, anchors) for one in (correlations, blended)], axis=2
     )
-    return Arrivals((starts + size / 2) / rate, lags / rate, clarity)
+    return Arrivals(times, lags / rate, clarity)
 
 
 def _agreed_lags(correlations: np.ndarray, anchors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

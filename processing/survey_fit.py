@@ -11,15 +11,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-ARRIVAL_ERROR = 0.015  # of the direct sound
+ARRIVAL_ERROR = 0.012  # of the direct sound
 ECHO_DEVIATIONS = 3.0  # an arrival further off than this is likely an echo, and counts ever less
+KNOT_SECONDS, PATH_ERROR, KNOT_ERROR = 1.2, 0.05, 3.0
 WALL_ERROR = 0.1  # by which a place may lie outside the box
 DAMPING = 4.0  # per square metre, so that no step is much over half a metre
 GRID = 16
 # The arrivals' error is taken as large at first, and falls from step to step.
-ROUGH, CLOSE = np.geomspace(0.4, 0.06, 12), np.geomspace(0.2, ARRIVAL_ERROR, 16)
+ROUGH, CLOSE = np.geomspace(0.4, 0.06, 12), np.geomspace(0.2, ARRIVAL_ERROR, 18)
 # A microphone's distance goes as this power of its clarity, give or take this in its logarithm.
-CLARITY_POWER, CLARITY_ERROR = -2.0, 0.4
+CLARITY_POWER, CLARITY_ERROR = -2.8, 0.7
+NEAR_METRES = 0.3  # nearer than this, clarity grows no more
+SPREAD = (0.4, 0.4, 0.29)  # of the places round the centre, as shares of the box
 CLARITY_PLACES = 4  # more count as this many, since the power differs from room to room
 
 
@@ -29,7 +32,7 @@ class Problem:
     trust: np.ndarray  # [place, mic]
     clarity: np.ndarray  # [place, mic]
     times: np.ndarray  # [place], in seconds
-    passing: np.ndarray  # [place]: True for a single moment, as of a walk
+    path: np.ndarray  # [place, axis, knot]: a walker's place from the knots; zero for a seat
     mics: np.ndarray  # [mic, 3], as stated
     bodies: np.ndarray  # [mic, body], 0 or 1: the microphones of one body move together
     recorders: np.ndarray  # [mic, recorder], 0 or 1
@@ -38,8 +41,10 @@ class Problem:
     box: tuple[np.ndarray, np.ndarray]  # where the places are
 
     def first(self, places: int) -> "Problem":
-        fields = ("arrivals", "trust", "clarity", "times", "passing")
-        return replace(self, **{name: getattr(self, name)[:places] for name in fields})
+        """So few moments say nothing of a path."""
+        fields = ("arrivals", "trust", "clarity", "times")
+        cut = {name: getattr(self, name)[:places] for name in fields}
+        return replace(self, **cut, path=self.path[:places, :, :0])
 
     def split(self, unknowns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """[..., unknown] -> each microphone's move [..., mic, 3], offset and slope [..., mic]."""
@@ -52,9 +57,19 @@ class Problem:
 class Fit(NamedTuple):
     unknowns: np.ndarray  # [try, unknown]
     places: np.ndarray  # [try, place, 4]: x, y, z and the instant
+    knots: np.ndarray  # [try, knot]
 
     def some(self, tries: np.ndarray | list[int]) -> "Fit":
-        return Fit(self.unknowns[tries], self.places[tries])
+        return Fit(*(field[tries] for field in self))
+
+
+def walking_path(times: np.ndarray, passing: np.ndarray) -> np.ndarray:
+    """`Problem.path`: a walker keeps their height, and goes straight from one knot to the next."""
+    knots = KNOT_SECONDS * np.unique(np.floor(times[passing] / KNOT_SECONDS)[:, None] + [0, 1])
+    shares = (1 - abs(times[:, None] - knots) / KNOT_SECONDS).clip(0) * passing[:, None]
+    path = np.zeros((len(times), 3, 2 * len(knots) + 1))
+    path[:, 0, : len(knots)], path[:, 1, len(knots) : -1], path[:, 2, -1] = shares, shares, passing
+    return path[..., path.any((0, 1))]
 
 
 def _on_one_clock(problem: Problem, unknowns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -84,7 +99,8 @@ def search_places(problem: Problem, unknowns: np.ndarray, error: float) -> Fit:
             weights = trust * (1 - losses) ** 2 + 1e-12
         best = (trust * losses).sum(-1).argmin(1)
         places.append(np.column_stack([points[best], instants[np.arange(len(best)), best]]))
-    return Fit(unknowns, np.array(places))
+    found, path = np.array(places), problem.path
+    return Fit(unknowns, found, np.tensordot(found[..., :3], path, 2) / path.sum((0, 1)))
 
 
 class Linearized:
@@ -106,7 +122,25 @@ class Linearized:
         by_slope = by_offset * problem.times[:, None, None]
         by_unknown = np.concatenate([by_move, by_offset, by_slope], axis=-1)
 
-        weighted = by_place.swapaxes(-1, -2) * weights[:, :, None]  # [try, place, 4, mic]
+        deviations, unknowns = problem.deviations, fit.unknowns
+        self.cost = ECHO_DEVIATIONS**2 / 2 * (problem.trust * self.losses).sum((1, 2))
+        if knots := fit.knots.shape[1]:
+            # Three more rows for each place: how far it strays from the path, along each axis.
+            strays = np.inner(fit.knots, problem.path) - points
+            leeway = max(PATH_ERROR, error)
+            on_path, far = problem.path.sum(2), _echo_likeness(strays, leeway)
+            self.cost += ECHO_DEVIATIONS**2 / 2 * (on_path * far).sum((1, 2))
+            misses = np.concatenate([misses, strays], axis=2)
+            weights = np.concatenate([weights, on_path * ((1 - far) / leeway) ** 2], axis=2)
+            by_place = np.concatenate(
+                [by_place, np.broadcast_to(np.eye(3, 4), (*strays.shape, 4))], axis=2
+            )
+            by_unknown = np.pad(by_unknown, [(0, 0), (0, 0), (0, 3), (0, knots)])
+            by_unknown[:, :, -3:, -knots:] = -problem.path
+            deviations = np.r_[deviations, np.full(knots, KNOT_ERROR)]
+            unknowns = np.hstack([unknowns, 0 * fit.knots])
+
+        weighted = by_place.swapaxes(-1, -2) * weights[:, :, None]  # [try, place, 4, row]
         stiffness, pull, cost = _place_priors(problem, points, distances, towards)
         self.place_covariance = np.linalg.inv(weighted @ by_place + stiffness + damping * np.eye(4))
         place_pull = weighted @ misses[..., None] + pull[..., None]
@@ -116,13 +150,11 @@ class Linearized:
         rows = (len(misses), -1, by_unknown.shape[-1])
         left = (by_unknown * weights[..., None]).reshape(rows).swapaxes(1, 2)
         self.stiffness = left @ (by_unknown - by_place @ self.giving_way).reshape(rows)
-        self.stiffness += np.diag(problem.deviations**-2 + damping)
+        self.stiffness += np.diag(deviations**-2 + damping)
         unexplained = misses[..., None] - by_place @ self.place_step
         self.pull = left @ unexplained.reshape(len(misses), -1, 1)
-        self.pull -= (fit.unknowns / problem.deviations**2)[..., None]
-
-        self.cost = cost + np.square(fit.unknowns / problem.deviations).sum(1) / 2  # [try], in nats
-        self.cost += ECHO_DEVIATIONS**2 / 2 * (problem.trust * self.losses).sum((1, 2))
+        self.pull -= (unknowns / deviations**2)[..., None]
+        self.cost += cost + np.square(unknowns / deviations).sum(1) / 2  # [try], in nats
 
 
 def _place_priors(
@@ -133,7 +165,7 @@ def _place_priors(
     Returns the stiffness [try, place, 4, 4], the pull [try, place, 4] and the cost [try].
     """
     low, high = problem.box
-    spread = np.maximum((high - low) * [0.5, 0.5, 0.29], ARRIVAL_ERROR)
+    spread = np.maximum((high - low) * SPREAD, ARRIVAL_ERROR)
     to_centre, to_box = (low + high) / 2 - points, points.clip(low, high) - points
     stiffness, pull = np.zeros((*points.shape[:2], 4, 4)), np.zeros((*points.shape[:2], 4))
     stiffness[..., range(3), range(3)] = spread**-2 + (to_box != 0) / WALL_ERROR**2
@@ -144,9 +176,9 @@ def _place_priors(
         problem.trust / CLARITY_ERROR**2 * min(1, CLARITY_PLACES / problem.trust.mean(1).sum())
     )
     shares = weights / (weights.sum(1, keepdims=True) + 1e-30)
-    misses = CLARITY_POWER * np.log(problem.clarity.clip(0.01)) - np.log(distances + 0.3)
+    misses = CLARITY_POWER * np.log(problem.clarity.clip(0.01)) - np.log(distances + NEAR_METRES)
     misses -= (shares * misses).sum(-1, keepdims=True)
-    slopes = towards / (distances[..., None] + 0.3)
+    slopes = towards / (distances[..., None] + NEAR_METRES)
     slopes -= (shares[..., None] * slopes).sum(-2, keepdims=True)
     weighted = slopes.swapaxes(-1, -2) * weights[:, None]
     stiffness[..., :3, :3] += weighted @ slopes
@@ -161,7 +193,10 @@ def descend(problem: Problem, fit: Fit, errors: np.ndarray) -> Fit:
         equations = Linearized(problem, fit, error, DAMPING)
         step = np.linalg.solve(equations.stiffness, equations.pull)
         place_step = equations.place_step - equations.giving_way @ step[:, None]
-        fit = Fit(fit.unknowns + step[..., 0], fit.places + place_step[..., 0])
+        unknown_step, knot_step = np.split(step[..., 0], [fit.unknowns.shape[1]], axis=1)
+        fit = Fit(
+            fit.unknowns + unknown_step, fit.places + place_step[..., 0], fit.knots + knot_step
+        )
     return fit
 
 
