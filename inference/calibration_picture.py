@@ -10,7 +10,7 @@ from .pictures import literal
 
 
 def positions_plan(before: Layout, after: Layout, found: Survey | None) -> Figure:
-    figure = Figure(figsize=(6.4, 6), layout="constrained")
+    figure = Figure(figsize=(6.4, 6), layout="compressed")
     axes = figure.subplots()
     if before.room is not None:
         axes.add_patch(Rectangle((0, 0), *before.room[:2], fill=False, color="0.2"))

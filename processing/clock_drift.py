@@ -123,7 +123,7 @@ def find_slope(own: Tape, other: Tape, pieces: Sequence[Piece]) -> tuple[float, 
     # The longer a fingerprint lasts, the better it tells. That of a walking talker does not last.
     from_there_on = matches[::-1, best].cumsum() / table.var(1)[::-1].cumsum() ** 0.5
     lasting = seconds[::-1][from_there_on > VERY_SURE].max(initial=0)
-    if from_there_on.max() < SEATED and lasting < SEATED_SECONDS:
+    if from_there_on.max() < SEATED and lasting < min(SEATED_SECONDS, seconds[-1] / 2):
         return 0.0, 1e-6 * USUAL_DRIFT_PPM
     return slope + _slope_left(heard, slope), SWAY_SECONDS / lasting
 

@@ -22,7 +22,7 @@ BLOCK, SECTION = 12, 480  # frames: a block has one lag, and a section one searc
 REACH = 75  # frames to either side of a section's expected lag
 GUESSES = 3  # from the search of the whole recording
 # In deviations of a block's cosine: what chance often gives, and what it takes above that to jump.
-CHANCE, JUMP_COST = 1.5, 8.0
+CHANCE, JUMP_COST = 0.5, 4.0
 SURE = 7.0  # deviations from chance
 CLEARLY_BETTER = 1.5  # times the evidence that the expected lag has
 PHRASE, LEAST_PHRASES = 100, 4  # frames; and how many phrases of one meeting match at the least

@@ -120,6 +120,7 @@ def test_phones_with_aac_and_automatic_gain_become_one_recording(meeting, cli):
     assert misses[:, :2].mean() < 0.7 * abs(stated.mics - MICS)[:, :2].mean()
     assert (misses <= better.position_error).mean() > 0.85
     located = cli("locate", "out/aligned.wav", "--layout", "out/layout.yaml", "--json")
+    assert not located.error
     assert np.linalg.norm(json.loads(located.out)["position"] - SEATS[:, :2], axis=1).min() < 0.25
     assert Path("out/positions.png").stat().st_size
 
