@@ -13,8 +13,7 @@ from .space import Space
 # A candidate is a talker's if it is this near, in metres, or has this share of their delays.
 NEAR, SAME_SHARE, SAME_LAGS = 0.3, 0.6, 3
 ERROR_FLOOR = 0.02  # metres; smaller errors hardly matter
-# Of the talkers that are found. With the few ghosts, 90 % of answers then hold a talker.
-RADIUS_HOLDS = 0.93
+RADIUS_HOLDS = 0.93  # of the talkers that are found
 CHANCE_EVIDENCE = 20.0  # about what the best of a search has where nobody talks
 SWAY_LAGS = 0.7  # the blur that allows for a talker who moves
 WEIGHTS = {"heard": 0.3, "real": 1.0, "place": 0.1, "radius": 0.5}

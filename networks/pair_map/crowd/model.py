@@ -22,6 +22,8 @@ from .search import Candidate, propose
 from .space import Space
 
 CHANNELS = 16
+# The learned radius holds 97 % of the talkers in validation crowds, and this share of it 92 %.
+RADIUS_SCALE = 0.65
 
 
 class Crowd(nn.Module):
@@ -34,7 +36,7 @@ class Crowd(nn.Module):
         answers = []
         for scene, heard in enumerate(audio):
             _, found, verdict = self._analyse(heard, Space(nodes, scene))
-            radius, chance = verdict.log_radius.exp(), verdict.logit.sigmoid()
+            radius, chance = RADIUS_SCALE * verdict.log_radius.exp(), verdict.logit.sigmoid()
             answers.append((verdict.position, radius, chance, found.middle / SAMPLE_RATE))
         return Talkers(*map(torch.stack, zip(*answers, strict=True)))
 
