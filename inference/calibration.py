@@ -24,10 +24,11 @@ READ_BLOCK, EXCERPT = 10 * SAMPLE_RATE, 4 * SAMPLE_RATE
 EXCERPTS = (20, 25, 15)
 OFFSET_SECONDS, LONGEST_DELAY = 0.03, 0.06  # the error of a first offset, and that plus the way
 KNOWN_DRIFT_PPM = 5.0  # a drift whose error is larger is left for the survey to find
+MOST_SLIP_SECONDS = 0.0015  # that a drift's error may add up to without a word
 # Metres. With places known worse than this, one clock locates no better than separate ones do.
 USEFUL_ERROR, USEFUL_ERROR_OF_ARRAYS = 0.8, 0.2
 LEAST_SEATS, LEAST_PLACES = 2, 8
-MOST_MISFIT = 0.35
+MOST_MISFIT = 0.35  # the share of arrivals that a survey may take for echoes
 BOUND_DEVIATIONS = 2.0  # in a position_error
 UNLIKE = (
     "The recorders cannot be lined up: too few of them have the same speech. "
@@ -244,6 +245,16 @@ def _clock_notes(clocks: dict[str, Clock]) -> list[str]:
                 f"{name} has {-sum(jump.lost for jump in extra):.2f} s of sound too many, first at "
                 f"{extra[0].time:.1f} s; that is left out."
             )
+    vague = [
+        name
+        for name, clock in clocks.items()
+        if 1e-6 * clock.drift_error_ppm * (clock.end - clock.start) > MOST_SLIP_SECONDS
+    ]
+    if vague:
+        notes.append(
+            f"The drift of {', '.join(vague)} could not be measured, so they may slip by "
+            "milliseconds. That takes some seconds of speech from someone who keeps still."
+        )
     first = next(iter(clocks))
     if (before := -np.median([clock.start for clock in clocks.values()])) > STRANGER_SECONDS:
         notes.append(

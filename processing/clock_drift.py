@@ -20,26 +20,20 @@ BLOCK_SECONDS = 0.512  # two frames of this length, which overlap by half, make 
 BAND_HZ = (80, 3700)
 HERTZ = np.arange(int(BAND_HZ[1] * BLOCK_SECONDS)) / BLOCK_SECONDS
 DELAYS = 8192  # at which two fingerprints are compared, round one block's length
-PIECE_SECONDS, DRIFT_SECONDS = (
-    60.0,
-    600.0,
-)  # at most: of one fingerprint, and to find the drift from
+PIECE_SECONDS = 60.0  # that are added up to one fingerprint, at most
+DRIFT_SECONDS = 600.0  # are enough to find the drift from
 MOST_DRIFT_PPM, USUAL_DRIFT_PPM, DRIFT_STEP_PPM = 500.0, 60.0, 1.0
 NEAREST_BLOCKS = 2  # nearer ones overlap
 # A sway of the head moves the direct sound as a slip of the clock would, but moves the echoes
-# every way. So no path counts for more than this many deviations of the correlation,
-LOUDEST_PATH = 2.0
-LIKENESS_POWER = (
-    4  # and blocks count by this power of their likeness, which is that of the postures
-)
+# every way. So no path counts for more than so many deviations of the correlation, and two blocks
+# count by this power of their likeness, which is that of the postures.
+LOUDEST_PATH, LIKENESS_POWER = 2.0, 4
 SWAY_SECONDS = 12e-6  # by how much a talker's fingerprint moves when the clocks do not
 # Deviations from chance. Half a minute gives 100 if the talkers sit, and up to 15 if they walk.
 SURE, VERY_SURE, SEATED = 5.5, 9.0, 20.0
 SEATED_SECONDS = 6.0  # a fingerprint that lasts this long is a sitter's, however faint
-WANDER_SECONDS, JUMP_ERROR_SECONDS = (
-    0.001,
-    0.06,
-)  # how far from its expected place a piece is sought
+# How far from its expected lag a piece is sought: where it runs on, and after a jump.
+WANDER_SECONDS, JUMP_ERROR_SECONDS = 0.001, 0.06
 SLIP_PIECE_SECONDS = 4.0
 LEAST_SLIP = 0.004  # seconds; a talker who shifts in their seat gives less
 MEMORY = 0.98  # the share of the known fingerprints that is kept, with each new one

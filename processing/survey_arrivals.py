@@ -15,8 +15,8 @@ MOST_RISE = 10.0  # a steeper onset counts no more
 MOMENT_SECONDS = 0.16  # a walker moves about 10 cm in it
 ANCHORS = 8  # every microphone is compared with at most this many
 ROUNDS = 2
-STEPS_A_MOMENT = 16
-NEIGHBOUR_SECONDS = 0.35
+STEPS_A_MOMENT = 16  # at which onsets are sought
+NEIGHBOUR_SECONDS = 0.35  # the deviation of the bell that weighs a moment's neighbours
 EARLY_SHARE = 0.75  # of the highest peak; an earlier one this high is taken for the direct sound
 
 

@@ -13,10 +13,12 @@ import numpy as np
 
 ARRIVAL_ERROR = 0.012  # of the direct sound
 ECHO_DEVIATIONS = 3.0  # an arrival further off than this is likely an echo, and counts ever less
-KNOT_SECONDS, PATH_ERROR, KNOT_ERROR = 1.2, 0.05, 3.0
+KNOT_SECONDS = 1.2  # between the corners of a walker's path
+PATH_ERROR = 0.05  # by which they stray from it
+KNOT_ERROR = 3.0  # only holds still a corner that no moment fits
 WALL_ERROR = 0.1  # by which a place may lie outside the box
 DAMPING = 4.0  # per square metre, so that no step is much over half a metre
-GRID = 16
+GRID = 16  # points along each side of the box
 # The arrivals' error is taken as large at first, and falls from step to step.
 ROUGH, CLOSE = np.geomspace(0.4, 0.06, 12), np.geomspace(0.2, ARRIVAL_ERROR, 18)
 # A microphone's distance goes as this power of its clarity, give or take this in its logarithm.

@@ -13,7 +13,7 @@ SAME_PLACE = 0.0003  # seconds; a sway of the head changes an arrival by less
 SEAT_SHARE, ECHO_SHARE = 0.74, 0.45
 COMMON_SHARE = 0.3  # of the votes for the commonest delay; an earlier one with so many is direct
 SEAT_MOMENTS, MOST_MOMENTS = 12, 100
-TURN_SECONDS = 1.0
+TURN_SECONDS = 1.0  # moments this near are of one turn
 LEAST_MICS, ROUNDS = 4, 2
 STEP_SECONDS, STEP = 0.6, 0.0012  # in so long, a walker changes an arrival by at most so much
 

@@ -2,11 +2,10 @@
 
 python tools/phones.py NAME... --speech FOLDER --real FOLDER
 
-Every recorder's sound goes through AAC, and every other one's through automatic gain.
+Except in the hour, all sound goes through AAC, and every second recorder's through automatic gain.
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
@@ -31,7 +30,9 @@ from soundfence.datamodules.meeting_scenes import MeetingBatch
 from soundfence.experiments.config import load_config
 from soundfence.inference import Localizer
 from soundfence.inference.calibration import calibrate
-from soundfence.simulators import room_impulse_responses
+from soundfence.inference.meeting import hear_meeting
+from soundfence.lightning_modules.meeting_metrics import SDR, diarization_error
+from soundfence.simulators import Recorder, room_impulse_responses
 from soundfence.simulators.phones import automatic_gain, write_aac
 from soundfence.support.files import write_json, write_yaml
 from soundfence.support.tables import read_positions
@@ -40,6 +41,12 @@ Rows = list[dict[str, Any]]
 RESULTS = Path(__file__).parents[1] / "results"
 TURN = 4 * SAMPLE_RATE
 FURNISHED = "data.t60_slope=0.3 data.scattering=0.2 data.directivity=talker data.turning=30"
+LAUNCHER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss)
+"""
 WALK = "data.walking=0.5 data.talkers=1 data.seconds=30"
 
 
@@ -149,6 +156,33 @@ def meetings(speech: Path, _: Path, scratch: Path) -> Rows:
     return rows
 
 
+def tracks(speech: Path, _: Path, scratch: Path) -> Rows:
+    """`soundfence meeting` on the phones' files, beside the same meeting on one clock."""
+    data = load_config("meeting/phones", [f"data.speech={speech}"]).datamodule()
+    scores: dict[str, list[tuple[float, float, bool]]] = {"one clock": [], "phones": []}
+    for index in range(5):
+        scene = data.scenes["test"][index]
+        wired = replace(scene, recorders=[Recorder(scene.mics, scene.recorders[0].offset)])
+        for name, one in (("one clock", wired), ("phones", scene)):
+            batch = data.render("test", [one], torch.device("cpu"))[0]
+            audio, truth = batch.mixture[0].numpy(), batch.talkers[0]
+            if name == "phones":
+                recording = Recording.open(_as_phones(audio, scratch), None)
+            else:
+                recording = Recording.from_array(audio, SAMPLE_RATE, None)
+            heard, sdr = hear_meeting(recording, None), SDR()
+            found = torch.tensor(np.array(list(heard.tracks.values())))[:, : audio.shape[1]]
+            turns = [np.clip(one.turns, 0, audio.shape[1] / SAMPLE_RATE) for one in heard.talkers]
+            ratio = float(sdr(found, truth.speech))
+            right = len(turns) == len(truth.turns)
+            scores[name].append((ratio, diarization_error(turns, truth.turns), right))
+    return [
+        {"recorders": name, "count": len(rows)}
+        | dict(zip(("sdr_db", "der", "count_right"), np.mean(rows, axis=0), strict=True))
+        for name, rows in scores.items()
+    ]
+
+
 def walks(speech: Path, _: Path, scratch: Path) -> Rows:
     """One talker walks in straight lines between random places, and nobody sits."""
     rows = []
@@ -209,7 +243,7 @@ def _lag(ours: np.ndarray, truth: np.ndarray) -> float:
 
 
 def hour(speech: Path, _: Path, scratch: Path) -> Rows:
-    """The command itself, on four talkers who each have five postures."""
+    """The command itself, on AAC and then on WAV files. Four talkers each have five postures."""
     rng, room, rows = np.random.default_rng(0), [7, 6, 3], []
     mics = rng.uniform([0.5, 0.5, 0.7], [6.5, 5.5, 1.6], (8, 3))
     seats = rng.uniform([0.5, 0.5, 1.1], [6.5, 5.5, 1.8], (4, 3))
@@ -218,8 +252,7 @@ def hour(speech: Path, _: Path, scratch: Path) -> Rows:
     starts, drifts = np.r_[0, rng.uniform(0, 100, 7)], np.r_[0, rng.uniform(-80, 80, 7)]
     layout = _stated(Layout.from_dict({"room": room, "mics": mics}), mics, 0.3, 0)
     write_yaml(scratch / "rough.yaml", layout.to_dict())
-    (phones := scratch / "phones").mkdir()
-    for minutes, rate in ((4, 48000), (60, SAMPLE_RATE)):
+    for minutes, rate in ((3, 48000), (60, SAMPLE_RATE)):
         probes = np.linspace(110, 60 * minutes - 10, 12).astype(int)
         truth = []
 
@@ -231,7 +264,12 @@ def hour(speech: Path, _: Path, scratch: Path) -> Rows:
                 truth.append([heard[probe * SAMPLE_RATE :][:TURN].copy() for probe in probes])
                 yield _by_clock(heard, start, drift)
 
-        _as_phones(signals(), phones, rate)
+        (phones := scratch / str(minutes)).mkdir()
+        if rate == SAMPLE_RATE:  # encoding the hour would take longer than calibrating it
+            for mic, signal in enumerate(signals(), 1):
+                soundfile.write(phones / f"phone{mic}.wav", 0.02 * signal / signal.std(), rate)
+        else:
+            _as_phones(signals(), phones, rate)
         row = _timed(phones, "--layout", scratch / "rough.yaml", "--out", scratch / "out")
         lags = []
         for place, probe in enumerate(probes):
@@ -248,21 +286,12 @@ def hour(speech: Path, _: Path, scratch: Path) -> Rows:
 
 
 def _timed(*arguments: Any) -> dict[str, float]:
+    """Through a small launcher, since a child's peak memory begins at its parent's."""
+    command = [sys.executable, "-m", "soundfence.experiments.cli", "calibrate", *arguments]
     began = time.monotonic()
-    command = [
-        sys.executable,
-        "-m",
-        "soundfence.experiments.cli",
-        "calibrate",
-        *map(str, arguments),
-    ]
-    _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
-    assert status == 0
-    return {
-        "wall_s": time.monotonic() - began,
-        "cpu_s": usage.ru_utime + usage.ru_stime,
-        "peak_mb": usage.ru_maxrss / 1024,
-    }
+    printed = subprocess.check_output([sys.executable, "-c", LAUNCHER, *command], text=True)
+    cpu, kilobytes = map(float, printed.split()[-2:])
+    return {"wall_s": time.monotonic() - began, "cpu_s": cpu, "peak_mb": kilobytes / 1024}
 
 
 def real(speech: Path, folder: Path, scratch: Path) -> Rows:
@@ -318,7 +347,7 @@ def real(speech: Path, folder: Path, scratch: Path) -> Rows:
 
 
 def main() -> None:
-    checks = {check.__name__: check for check in (meetings, walks, hour, real)}
+    checks = {check.__name__: check for check in (meetings, tracks, walks, hour, real)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=checks)
     for option in ("speech", "real"):
