@@ -18,6 +18,7 @@ LONGEST_PAUSE = 2.5  # seconds, after which nobody is followed
 LEAST_STEP = 0.12  # metres; a shorter one may be a sway
 STEADY_PACE = 3.0  # a walker's speed changes less than this many times from step to step
 WALKER_ERROR = 0.03  # metres that the moment of an answer adds to its radius
+TURNING_STEPS = 3
 SMEAR = 0.8  # metres of a walker's path that may come out as two talkers in one window
 LONE_ODDS = 3.0  # that it takes to be named for one window alone
 
@@ -70,7 +71,7 @@ def _stands_alone(sighting: Sighting) -> bool:
 def _can_walk(one: Heard, other: Heard, longest: float) -> bool:
     metres, reach = abs(one.place - other.place), same_reach(one.found, other.found)
     walked = WALKING_SPEED * abs(one.seconds - other.seconds)
-    return reach > 0 and metres <= max(reach, min(longest, walked + AGREEING_METRES))
+    return reach > 0 and metres <= max(reach, min(longest, walked + reach))
 
 
 def _without_smears(talkers: list[Heard]) -> list[Heard]:
@@ -116,9 +117,12 @@ def _walks(chain: Chain) -> np.ndarray:
 
 
 def _cut(chain: Chain) -> list[Chain]:
-    """At each jump that is neither part of a walk nor, as a walker's turn is, next to one."""
-    walks = np.pad(_walks(chain), 1)
-    near_a_walk = walks[:-2] | walks[1:-1] | walks[2:]
+    """At each jump that is not within a few steps of a walk, as a walker's turn is."""
+    walks = _walks(chain)
+    near_a_walk = [
+        walks[max(0, step - TURNING_STEPS) : step + TURNING_STEPS + 1].any()
+        for step in range(len(walks))
+    ]
     pieces = [chain[:1]]
     for (last, one), walking in zip(pairwise(chain), near_a_walk, strict=True):
         if not walking and not _stays(last.heard, one.heard):

@@ -22,8 +22,9 @@ from .search import Candidate, propose
 from .space import Space
 
 CHANNELS = 16
-# The learned radius holds 97 % of the talkers in validation crowds, and this share of it 92 %.
-RADIUS_SCALE = 0.65
+# Training scenes nearly all have some error in their positions or their speed of sound. With none,
+# this share of the learned radius holds 90 % of validation talkers. It rises to 1 at TAPE_METRES.
+EXACT_SHARE, TAPE_METRES = 0.58, 0.02
 
 
 class Crowd(nn.Module):
@@ -36,7 +37,9 @@ class Crowd(nn.Module):
         answers = []
         for scene, heard in enumerate(audio):
             _, found, verdict = self._analyse(heard, Space(nodes, scene))
-            radius, chance = RADIUS_SCALE * verdict.log_radius.exp(), verdict.logit.sigmoid()
+            inexact = (nodes.error[scene].max() / TAPE_METRES).clamp(max=1)
+            radius = (EXACT_SHARE + (1 - EXACT_SHARE) * inexact) * verdict.log_radius.exp()
+            chance = verdict.logit.sigmoid()
             answers.append((verdict.position, radius, chance, found.middle / SAMPLE_RATE))
         return Talkers(*map(torch.stack, zip(*answers, strict=True)))
 
