@@ -89,8 +89,9 @@ class Listener:
         _check(recording, talkers)
         self.wanted, self.meter = talkers, Meter("Listening")
         self.recording, self.layout, self.notes = _usable(recording, layout)
+        self.whereabouts = Whereabouts(self.layout)
         self.overview = Overview.of(
-            self.recording, talkers, lambda done: self.meter.update(OVERVIEW_SHARE * done)
+            self.recording, talkers, lambda: self.whereabouts.travel_times(self.recording), lambda done: self.meter.update(OVERVIEW_SHARE * done)
         )
         self.count = self.overview.seating.count
         require(
@@ -102,7 +103,6 @@ class Listener:
         self.samples = round(self.recording.seconds * self.recording.rate)
         frames = WINDOW * self.overview.recording.shape[1]
         self.speaking = np.zeros((self.count + 1, frames), bool)  # last, nobody
-        self.whereabouts = Whereabouts(self.layout)
         # Of each seat: when it reaches each microphone, so that its track keeps time throughout.
         self.arrivals = np.full(
             (len(self.overview.seating.people), self.recording.channels), np.nan
@@ -145,10 +145,10 @@ class Listener:
     def _hear(self, span: Span, audio: np.ndarray) -> np.ndarray:
         """[person, sample] of all that is read. Notes who speaks, and where, in what is kept."""
         seating = self.overview.seating
-        strengths = seating.strengths[:, span.read]
+        strengths = seating.strengths_in(span.read)
         seats = np.flatnonzero((strengths > HEARD).any(1))
         stretch = Stretch(audio, self.rate)
-        stretch.listen(strengths[seats], seating.walking[span.read])
+        stretch.listen(strengths[seats], np.repeat(seating.walking[span.read], WINDOW))
         seats = np.append(seats, len(strengths))  # the rest is the walker's
         first = WINDOW * span.read.start
         kept = slice(WINDOW * span.kept.start - first, WINDOW * span.kept.stop - first)

@@ -11,15 +11,17 @@ import numpy as np
 
 from ..acoustics import SAMPLE_RATE, InputError, Layout
 from ..acoustics.layout import MIN_NODES
+from ..acoustics.recording import Recording
 from ..acoustics.spectrogram import FRAME_RATE
 from ..processing.bearing import angle_between
 from ..processing.stretch import Stretch
-from .answers import AGREEING_METRES, Found, consensus
+from .answers import AGREEING_METRES, BEARING_METRES, Found, consensus
 from .localizer import Localizer
 
 CLIP_FRAMES, CLIPS = 125, 3  # of one who stays in their place
 STEP_FRAMES, LEAST_WORTH = 64, 2.0  # of one who walks
 SWAY_METRES = 0.05  # by which a head may differ from where it is on average
+HEAD_METRES = 0.3  # above the microphones, where a layout does not say
 WALK_QUANTILE = 0.9
 TOO_FEW = f"Positions need {MIN_NODES} microphones, so there are none."
 
@@ -42,6 +44,21 @@ class Whereabouts:
         self.localizer = Localizer.load()
         self.clips: dict[int, list[_Clip]] = defaultdict(list)  # each seated person's best
         self.steps: dict[int, list[tuple[float, Found]]] = defaultdict(list)
+
+    def travel_times(self, recording: Recording) -> np.ndarray:
+        """[talker, mic]: seconds, from everyone whom the localizer finds in the whole recording."""
+        layout, places = self.layout, []
+        if layout is None or not layout.synchronized:
+            return np.zeros((0, recording.channels))
+        centre = layout.mics.mean(0)
+        with suppress(InputError):
+            for found in self.localizer.locate_all_recording(recording, layout):
+                if not found.warnings:
+                    towards = np.exp(1j * math.radians(found.azimuth)) * BEARING_METRES
+                    x, y = found.position or (centre[0] + towards.real, centre[1] + towards.imag)
+                    places.append([x, y, np.mean(layout.source_height or centre[2] + HEAD_METRES)])
+        metres = np.linalg.norm(np.reshape(places, (-1, 1, 3)) - layout.mics, axis=-1)
+        return metres / layout.speed_of_sound
 
     def hear(
         self,

@@ -5,6 +5,7 @@ dot product of two is about 0.4 for the same place, and about 0 for places a met
 """
 
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from torch.nn.functional import avg_pool1d, normalize, pad
 
 from ..acoustics.spectrogram import BIN_HZ, FRAME_RATE, bins_between
 from ..acoustics.stft import power_of
+from .beamforming import delay_and_sum
 from .covariance import TINY, covariance, diagonal, loaded, mean_power
 
 WINDOW = 16  # frames
@@ -105,24 +107,34 @@ class Fingerprinter:
         coherent = (smooth[bins_between(*LOWEST_HZ)] ** 2).mean(1) > COHERENT
         return LOWEST_HZ[0] + BIN_HZ * coherent.sum()
 
-    def __call__(self, spectra: Tensor) -> Fingerprints:
+    def _sketch(self, covariances: Tensor) -> np.ndarray:
+        """[print, bin, mic, mic] -> [print, SIZE]"""
+        values = torch.view_as_real(covariances[..., *self.pairs]).flatten(1) * self.signs
+        return normalize(torch.zeros(len(values), SIZE).index_add_(1, self.slots, values)).numpy()
+
+    def of_direct_sound(self, delays: np.ndarray) -> np.ndarray:
+        """[source, SIZE], for sources that reach the microphones so late: seconds, [source, mic]."""
+        hertz = BIN_HZ * (self.band.start + torch.arange(len(self.tilt)))
+        seconds = torch.from_numpy(delays).float()[:, None]
+        white = self.whitening @ delay_and_sum(hertz, seconds, torch.ones(()))
+        return self._sketch(covariance(white, self.tilt[:, None] / power_of(white).sum(2)))
+
+    def __call__(self, spectra: Tensor, window: int = WINDOW) -> Fingerprints:
         """spectra [bin, mic, frame]. A last, partial window is padded."""
+        in_windows = partial(_in_windows, window=window)
         power = mean_power(spectra)
         noise = background(power)
         fresh = freshness(power, noise)
         white = self.whitening @ spectra[self.band]
         weights = fresh[self.band] * self.tilt[:, None] / (power_of(white).sum(1) + TINY)
-        cross = covariance(_in_windows(white), _in_windows(weights))[..., *self.pairs]
-        values = torch.view_as_real(cross).flatten(1) * self.signs
-        prints = torch.zeros(len(values), SIZE).index_add_(1, self.slots, values)
         return Fingerprints(
-            normalize(prints).numpy(),
-            _in_windows(fresh[SPEECH_BINS]).mean((1, 2)).numpy(),
-            _in_windows((fresh * power)[SPEECH_BINS]).mean((1, 2)).numpy(),
-            _in_windows(voicing(power, noise)).mean(1).numpy(),
+            self._sketch(covariance(in_windows(white), in_windows(weights))),
+            in_windows(fresh[SPEECH_BINS]).mean((1, 2)).numpy(),
+            in_windows((fresh * power)[SPEECH_BINS]).mean((1, 2)).numpy(),
+            in_windows(voicing(power, noise)).mean(1).numpy(),
         )
 
 
-def _in_windows(values: Tensor) -> Tensor:
-    """[..., frame] -> [window, ..., WINDOW]"""
-    return pad(values, (0, -values.shape[-1] % WINDOW)).unflatten(-1, (-1, WINDOW)).movedim(-2, 0)
+def _in_windows(values: Tensor, window: int) -> Tensor:
+    """[..., frame] -> [window, ..., frame]"""
+    return pad(values, (0, -values.shape[-1] % window)).unflatten(-1, (-1, window)).movedim(-2, 0)

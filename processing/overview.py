@@ -14,14 +14,16 @@ from ..acoustics import SAMPLE_RATE
 from ..acoustics.recording import Recording
 from ..acoustics.spectrogram import analyse, hop_at
 from ..acoustics.turns import turns_of
+from .babble import BABBLE_PARTS, seats_in_babble
 from .fingerprints import BINS, SIZE, WINDOW, Fingerprinter, Fingerprints, echo_covariance
-from .seats import Seating, find_seats
+from .seats import NOBODY, Seating, find_seats
 
 # Lengths are in windows, of about a quarter second.
 LONGEST, MARGIN = 180, 8  # of a stretch, and what is read on either side of it
 SHORTEST = 12  # microphones that start or stop within this of each other do so together
 LEAST_READ = 80  # a shorter stretch's filters are fitted on its neighbours too
 DROPOUT = 12  # a channel that stands still for this long, or at either end, is not recording
+LONGEST_BABBLE = 2400  # its shorter windows take more memory
 MOST_RECORDING = 0.6  # of the microphones, make a window complete
 
 
@@ -38,9 +40,12 @@ class Overview:
 
     @classmethod
     def of(
-        cls, recording: Recording, count: int | None, progress: Callable[[float], None]
+        cls, recording: Recording, count: int | None, located: Callable[[], np.ndarray], progress: Callable[[float], None]
     ) -> "Overview":
-        """Reads it twice. `count`: of the people, if known."""
+        """Reads it twice. `count`: of the people, if known.
+
+        `located` gives the seconds [talker, mic] that sound takes from those whom a layout shows.
+        """
         windows = math.ceil(round(recording.seconds * SAMPLE_RATE) / window_samples(SAMPLE_RATE))
         spans = _evenly(0, windows)
         moving = np.zeros((recording.channels, windows), bool)
@@ -55,12 +60,24 @@ class Overview:
                 yield analyse(centred, SAMPLE_RATE, BINS)[..., :-1]
 
         fingerprinter = Fingerprinter(echo_covariance(spectra(0)))
-        prints = Fingerprints(np.empty((windows, SIZE), np.float32), *np.empty((3, windows)))
-        for span, block in zip(spans, spectra(1), strict=True):
-            for whole, part in zip(prints, fingerprinter(block), strict=True):
-                whole[span] = part
         records = _recording(moving)
-        return cls(find_seats(prints, records.mean(0) >= MOST_RECORDING, count), records)
+
+        def fingerprints(parts: int) -> Fingerprints:
+            size = parts * windows
+            prints = Fingerprints(np.empty((size, SIZE), np.float32), *np.empty((3, size)))
+            for span, block in zip(spans, spectra(1), strict=True):
+                for whole, own in zip(prints, fingerprinter(block, WINDOW // parts), strict=True):
+                    whole[parts * span.start : parts * span.stop] = own
+            return prints
+
+        seating = find_seats(fingerprints(1), records.mean(0) >= MOST_RECORDING, count)
+        # People who never stop talking over each other come out as one, or as too few.
+        doubtful = seating.count < count if count else seating.people.tolist() == [0, NOBODY]
+        if doubtful and seating.count and windows <= LONGEST_BABBLE:
+            known = fingerprinter.of_direct_sound(located())
+            if (count := count or len(known)) > 1:
+                seating = seats_in_babble(fingerprints(BABBLE_PARTS), count, known) or seating
+        return cls(seating, records)
 
     def spans(self) -> list[Span]:
         """They end where a microphone starts or stops, since a filter needs all of its own."""

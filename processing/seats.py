@@ -11,7 +11,7 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.ndimage import binary_closing, binary_dilation, binary_opening
 
 from ..acoustics.turns import turns_of
-from .fingerprints import Fingerprints
+from .fingerprints import WINDOW, Fingerprints
 
 FRESH, RANGE_DB = 0.03, 35.0  # a window is quiet with fewer fresh bins, or this far under the loud
 CHUNK = 256  # windows that are clustered at once
@@ -37,9 +37,16 @@ STEPPING_WINDOWS = 3  # between a seat and a walk
 
 @dataclass
 class Seating:
-    strengths: np.ndarray  # [seat, window]: about 1 where it speaks alone, and 0 where it is silent
+    # [seat, window or part of one]: about 1 where it speaks alone, and 0 where it is silent
+    strengths: np.ndarray
     walking: np.ndarray  # [window]: where speech comes from no seat for long
     people: np.ndarray  # [seat + 1]: whose each seat is, from 0, or NOBODY; last the walker
+
+    def strengths_in(self, windows: slice) -> np.ndarray:
+        """[seat, frame]"""
+        parts = self.strengths.shape[1] // len(self.walking)
+        own = self.strengths[:, parts * windows.start : parts * windows.stop]
+        return np.repeat(own, WINDOW // parts, axis=1)
 
     @property
     def count(self) -> int:

@@ -67,7 +67,7 @@ class Stretch:
         self.loud_bins = (1 - OVER_NOISE * noise / (power + TINY)).clamp(min=0)
 
     def listen(self, strengths: np.ndarray, walking: np.ndarray) -> None:
-        """strengths [seat, window] and walking [window], as in a `Seating`."""
+        """strengths [seat, frame] and walking [frame], as in a `Seating`."""
         masks = self._masks(torch.from_numpy(self._by_frame(strengths)).float())
         self.take(masks, self._turns(masks[TELLING_BINS]))
         near_walk = binary_dilation(
@@ -84,8 +84,9 @@ class Stretch:
         self.speaking = speaking(turns, moments)
         self.audible = speaking([joined(own + TRACK_MARGINS, 0) for own in turns], moments)
 
-    def _by_frame(self, windows: np.ndarray) -> np.ndarray:
-        return windows[..., (np.arange(self.frames) // WINDOW).clip(max=windows.shape[-1] - 1)]
+    def _by_frame(self, values: np.ndarray) -> np.ndarray:
+        """With a value for the frame that is centred on the stretch's very end."""
+        return values[..., np.arange(self.frames).clip(max=values.shape[-1] - 1)]
 
     def _masks(self, strengths: Tensor) -> Tensor:
         total = strengths.sum(0, keepdim=True)
