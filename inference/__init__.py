@@ -3,7 +3,7 @@
 from .answers import Found, Window
 from .fence import Fence, FenceStream
 from .localizer import Localizer
-from .meeting import Meeting, Talker, separate_meeting
+from .meeting import Meeting, Participant, separate_meeting
 from .meeting_network import ByPlace
 
 __all__ = [
@@ -13,7 +13,7 @@ __all__ = [
     "Found",
     "Localizer",
     "Meeting",
-    "Talker",
+    "Participant",
     "Window",
     "separate_meeting",
 ]

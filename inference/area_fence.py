@@ -12,7 +12,7 @@ from ..acoustics.layout import MIN_NODES
 from ..acoustics.recording import Recording
 from ..processing.bearing import COMPACT_METRES, is_compact
 from ..support.errors import require
-from .meeting import Listener, Meeting, Talker
+from .meeting import Listener, Meeting, Participant
 
 BLOCK = 2**16  # samples
 NOTABLE_SECONDS = 0.5
@@ -56,7 +56,7 @@ def fence_areas(recording: Recording, layout: Layout) -> Iterator[np.ndarray]:
             yield zones
 
 
-def _inside(talker: Talker, area: Area, times: np.ndarray) -> np.ndarray | float:
+def _inside(talker: Participant, area: Area, times: np.ndarray) -> np.ndarray | float:
     """From 0 to 1, at each time. A walker is at the place of their path that is nearest then."""
     if len(talker.path) < 2:
         return float(talker.position is not None and area.contains(talker.position))

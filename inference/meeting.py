@@ -1,6 +1,7 @@
 """Who spoke where and when in a meeting, and a clean track for each of them."""
 
 import warnings
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -31,7 +32,7 @@ SILENT = "Nobody speaks: the recording holds only silence or noise."
 
 
 @dataclass(frozen=True)
-class Talker:
+class Participant:
     name: str
     turns: list[tuple[float, float]]  # seconds from the first recorder's first sample
     seconds: float  # of all their turns
@@ -46,7 +47,7 @@ class Talker:
 
 @dataclass(frozen=True)
 class Meeting:
-    talkers: list[Talker]
+    talkers: list[Participant]
     seconds: float
     unassigned: list[tuple[float, float]]  # the times of sound that went to no track
     warnings: list[str]
@@ -91,7 +92,10 @@ class Listener:
         self.recording, self.layout, self.notes = _usable(recording, layout)
         self.whereabouts = Whereabouts(self.layout)
         self.overview = Overview.of(
-            self.recording, talkers, lambda: self.whereabouts.travel_times(self.recording), lambda done: self.meter.update(OVERVIEW_SHARE * done)
+            self.recording,
+            talkers,
+            lambda: self.whereabouts.travel_times(self.recording),
+            lambda done: self.meter.update(OVERVIEW_SHARE * done),
         )
         self.count = self.overview.seating.count
         require(
@@ -110,15 +114,14 @@ class Listener:
 
     def tracks(self) -> Iterator[np.ndarray]:
         """[person, sample] blocks at the recording's rate, which add up to its length."""
-        if not self.count:
-            self.speaking[NOBODY] = np.repeat(
-                self.overview.seating.strengths.sum(0) > HEARD, WINDOW
-            )
-            yield np.zeros((0, self.samples), np.float32)
-        else:
+        blocks = self._separated()
+        if self.count:
             yield from resample_blocks(
-                self._separated(), self.rate, self.recording.rate, self.count, self.samples
+                blocks, self.rate, self.recording.rate, self.count, self.samples
             )
+        else:
+            deque(blocks, 0)  # there may still be sound that is nobody's
+            yield np.zeros((0, self.samples), np.float32)
         self.meter.close()
 
     def _separated(self) -> Iterator[np.ndarray]:
@@ -132,11 +135,7 @@ class Listener:
             start, end = (
                 size * (window - span.read.start) for window in (span.kept.start, span.kept.stop)
             )
-            tracks = (
-                self._hear(span, audio[span.mics])
-                if len(span.mics)
-                else np.zeros((self.count, audio.shape[1]), np.float32)
-            )
+            tracks = self._hear(span, audio[span.mics])
             seam = tracks[:, start : start + fading.shape[1]]
             seam += np.linspace(1, 0, seam.shape[1], dtype=np.float32) * (fading - seam)
             fading = tracks[:, end : end + hop_at(self.rate)]
@@ -190,7 +189,9 @@ class Listener:
             place, doubts = self.whereabouts.of(row)
             seconds = round(talk_seconds(np.array(people[row])), 3)
             talkers.append(
-                Talker(f"talker{number}", people[row], seconds, moves=self._moves(row), **place)
+                Participant(
+                    f"talker{number}", people[row], seconds, moves=self._moves(row), **place
+                )
             )
             notes += doubts
         if not talkers:

@@ -9,7 +9,7 @@ from jinja2 import Environment
 
 from ..acoustics import Layout
 from ..processing.bearing import is_compact
-from .meeting import Meeting, Talker
+from .meeting import Meeting, Participant
 
 TEMPLATE = Path(__file__).parent / "meeting.html"
 ROOM_FILE = "room.flac"
@@ -29,7 +29,7 @@ def clock(seconds: float) -> str:
     )
 
 
-def describe_place(talker: Talker) -> str:
+def describe_place(talker: Participant) -> str:
     if talker.position:
         x, y = talker.position
         place = f"({x:.2f}, {y:.2f}) m, within {talker.radius:.2f} m"
@@ -68,7 +68,7 @@ def render_page(meeting: Meeting, layout: Layout | None, title: str, mark: str) 
     )
 
 
-def _plan(talkers: list[Talker], layout: Layout) -> dict[str, Any]:
+def _plan(talkers: list[Participant], layout: Layout) -> dict[str, Any]:
     """In pixels, with y down."""
     mics = layout.mics[:, :2]
     centre = mics.mean(0)

@@ -57,7 +57,7 @@ class Whereabouts:
                     towards = np.exp(1j * math.radians(found.azimuth)) * BEARING_METRES
                     x, y = found.position or (centre[0] + towards.real, centre[1] + towards.imag)
                     places.append([x, y, np.mean(layout.source_height or centre[2] + HEAD_METRES)])
-        metres = np.linalg.norm(np.reshape(places, (-1, 1, 3)) - layout.mics, axis=-1)
+        metres = np.linalg.norm(np.array(places).reshape(-1, 1, 3) - layout.mics, axis=-1)
         return metres / layout.speed_of_sound
 
     def hear(
@@ -95,7 +95,7 @@ class Whereabouts:
         return []
 
     def of(self, person: int) -> tuple[dict[str, Any], list[str]]:
-        """The fields of a `Talker`, and warnings."""
+        """The fields of a `Participant`, and warnings."""
         if self.layout and len(self.layout.mics) < MIN_NODES:
             return {}, [TOO_FEW]
         steps = sorted(self.steps[person], key=lambda step: step[0])

@@ -15,7 +15,7 @@ MOST_PRINTS = 2000  # that it is fitted to
 
 
 def seats_in_babble(fingerprints: Fingerprints, count: int, known: np.ndarray) -> Seating | None:
-    """None if there is too little sound. known [talker, SIZE]: the fingerprints of those located."""
+    """None if there is too little sound. known [talker, SIZE]: of those who were located."""
     prints, sounding = fingerprints.prints, fingerprints.fresh > FRESH
     if sounding.sum() < BABBLE_PARTS * count:
         return None
@@ -26,7 +26,9 @@ def seats_in_babble(fingerprints: Fingerprints, count: int, known: np.ndarray) -
         fits = [_k_means(prints[rows], fingerprints.fresh[rows], count, rng) for _ in range(STARTS)]
         _, centres = max(fits, key=lambda fit: fit[0])
     strengths = ((centres @ prints.T).argmax(0) == np.arange(count)[:, None]) & sounding
-    return Seating(strengths.astype(float), np.zeros(len(prints) // BABBLE_PARTS, bool), np.r_[:count, NOBODY])
+    return Seating(
+        strengths.astype(float), np.zeros(len(prints) // BABBLE_PARTS, bool), np.r_[:count, NOBODY]
+    )
 
 
 def _k_means(

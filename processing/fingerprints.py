@@ -113,7 +113,7 @@ class Fingerprinter:
         return normalize(torch.zeros(len(values), SIZE).index_add_(1, self.slots, values)).numpy()
 
     def of_direct_sound(self, delays: np.ndarray) -> np.ndarray:
-        """[source, SIZE], for sources that reach the microphones so late: seconds, [source, mic]."""
+        """[source, SIZE], from the seconds that each takes to each microphone: [source, mic]."""
         hertz = BIN_HZ * (self.band.start + torch.arange(len(self.tilt)))
         seconds = torch.from_numpy(delays).float()[:, None]
         white = self.whitening @ delay_and_sum(hertz, seconds, torch.ones(()))

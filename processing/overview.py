@@ -30,7 +30,7 @@ MOST_RECORDING = 0.6  # of the microphones, make a window complete
 class Span(NamedTuple):
     kept: slice  # the windows that it answers for
     read: slice  # those that it looks at
-    mics: np.ndarray  # that record throughout
+    mics: np.ndarray  # that record throughout, or all if none does
 
 
 @dataclass
@@ -40,7 +40,11 @@ class Overview:
 
     @classmethod
     def of(
-        cls, recording: Recording, count: int | None, located: Callable[[], np.ndarray], progress: Callable[[float], None]
+        cls,
+        recording: Recording,
+        count: int | None,
+        located: Callable[[], np.ndarray],
+        progress: Callable[[float], None],
     ) -> "Overview":
         """Reads it twice. `count`: of the people, if known.
 
@@ -92,7 +96,7 @@ class Overview:
 
     def _span(self, kept: slice) -> Span:
         throughout = self.recording[:, kept].all(1)
-        mics = np.flatnonzero(throughout if throughout.any() else self.recording[:, kept].any(1))
+        mics = np.flatnonzero(throughout | ~throughout.any())
         stops = np.flatnonzero(~self.recording[mics].all(0))
         first = stops[stops < kept.start].max(initial=-1) + 1
         last = stops[stops >= kept.stop].min(initial=self.recording.shape[1])

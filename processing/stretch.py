@@ -29,9 +29,7 @@ from .separation import Separator
 
 TELLING_BINS = bins_between(100, 3500)  # decide who speaks when
 ROUNDS, OTHER_BINS_ROUNDS, BINS_AT_ONCE = 4, 2, 64
-PURITY_POWER = (
-    4  # the first masks come from the windows in which a seat has nearly all the strength
-)
+PURITY_POWER = 4  # the first masks come from frames in which one seat has nearly all the strength
 REST_WEIGHT, LEAST_GUESS = 0.2, 0.001  # the first is beside the seats' strengths
 OVERLAP_WORTH = 0.3  # of a frame in which another speaks too, for locating
 # A frame is a talker's if they have this share of its bins beyond chance, within this range of
@@ -101,10 +99,7 @@ class Stretch:
         masks = torch.empty(len(self.dry), *weights.shape)
         masks[TELLING_BINS] = mixture.masks
         higher = range(TELLING_BINS.stop, len(masks), BINS_AT_ONCE)
-        for band in (
-            slice(TELLING_BINS.start),
-            *(slice(n, n + BINS_AT_ONCE) for n in higher),
-        ):
+        for band in (slice(TELLING_BINS.start), *(slice(n, n + BINS_AT_ONCE) for n in higher)):
             mixture = self._mixture(band, weights**PURITY_POWER)
             for _ in range(OTHER_BINS_ROUNDS):
                 mixture.step(weights)

@@ -20,7 +20,7 @@ from soundfence.acoustics import InputError, Layout
 from soundfence.acoustics.turns import speaking
 from soundfence.datamodules.meeting_scenes import Talkers
 from soundfence.experiments.config import load_config
-from soundfence.inference import Fence, Meeting, Talker, separate_meeting
+from soundfence.inference import Fence, Meeting, Participant, separate_meeting
 from soundfence.inference.meeting_command import meeting_file
 from soundfence.inference.meeting_page import render_page
 from soundfence.lightning_modules import SDR
@@ -275,7 +275,7 @@ def test_the_page_plays_the_room_or_one_person_from_any_turn_on_a_phone(page, fo
 @needs_browser
 def test_an_hours_page_is_light_and_says_when_its_audio_is_gone(page):
     turns = [[(start, start + 3.125) for start in range(4 * n, 3590, 20)] for n in range(5)]
-    talkers = [Talker(f"talker{n + 1}", own, 560) for n, own in enumerate(turns)]
+    talkers = [Participant(f"talker{n + 1}", own, 560) for n, own in enumerate(turns)]
     Path("page.html").write_text(
         render_page(Meeting(talkers, 3600, [], []), None, "hour", ""), "utf-8"
     )
@@ -286,3 +286,28 @@ def test_an_hours_page_is_light_and_says_when_its_audio_is_gone(page):
         page.get_by_label("Zoom in").click()
     assert page.locator(".turn").first.bounding_box()["width"] > 40
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_people_who_talk_at_once_throughout_are_told_apart():
+    scene = simulated(turns=[[(0.2, 5)], [(0.2, 5)]])
+    meeting = separate_meeting(scene.audio[:, : 5 * RATE], RATE, scene.layout)
+    places = sorted(one.position for one in meeting.talkers)
+    assert np.array(places) == pytest.approx(SEATS[:2, :2], abs=0.15)
+
+
+def test_a_word_too_short_to_be_somebody_is_reported():
+    scene = simulated(turns=[[(1, 1.5)]])
+    with pytest.warns(UserWarning, match="Nobody speaks"):
+        meeting = separate_meeting(scene.audio[:, : 3 * RATE], RATE)
+    assert meeting.unassigned_seconds == pytest.approx(0.5, abs=0.2)
+
+
+def test_separate_recorders_give_times_by_the_first_ones_clock(three):
+    Path("phones").mkdir()
+    for mic, early in enumerate([0.2, 1.5, 0, 0.7]):
+        noise = 1e-4 * np.random.default_rng(mic).standard_normal(round(early * RATE))
+        soundfile.write(f"phones/{mic}.wav", np.append(noise, three.audio[mic]), RATE, "FLOAT")
+    meeting = meeting_file(Path("phones"), None, Path("out"), None)
+    found = [np.array(one.turns) - 0.2 for one in meeting.talkers]
+    assert diarization_error(found, three.true.turns) < 0.08
+    assert soundfile.info("out/talker1.wav").duration == pytest.approx(SECONDS + 0.2, abs=0.02)
