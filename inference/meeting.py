@@ -147,7 +147,9 @@ class Listener:
         strengths = seating.strengths_in(span.read)
         seats = np.flatnonzero((strengths > HEARD).any(1))
         stretch = Stretch(audio, self.rate)
-        stretch.listen(strengths[seats], np.repeat(seating.walking[span.read], WINDOW))
+        stretch.listen(
+            strengths[seats], np.repeat(seating.walking[span.read], WINDOW), seating.babble
+        )
         seats = np.append(seats, len(strengths))  # the rest is the walker's
         first = WINDOW * span.read.start
         kept = slice(WINDOW * span.kept.start - first, WINDOW * span.kept.stop - first)
@@ -186,7 +188,7 @@ class Listener:
         rows = sorted((row for row in range(self.count) if people[row]), key=people.__getitem__)
         talkers, notes = [], list(self.notes)
         for number, row in enumerate(rows, 1):
-            place, doubts = self.whereabouts.of(row)
+            place, doubts = self.whereabouts.of(row, self.overview.seating)
             seconds = round(talk_seconds(np.array(people[row])), 3)
             talkers.append(
                 Participant(

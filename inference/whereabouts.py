@@ -14,6 +14,7 @@ from ..acoustics.layout import MIN_NODES
 from ..acoustics.recording import Recording
 from ..acoustics.spectrogram import FRAME_RATE
 from ..processing.bearing import angle_between
+from ..processing.seats import Seating
 from ..processing.stretch import Stretch
 from .answers import AGREEING_METRES, BEARING_METRES, Found, consensus
 from .localizer import Localizer
@@ -44,6 +45,7 @@ class Whereabouts:
         self.localizer = Localizer.load()
         self.clips: dict[int, list[_Clip]] = defaultdict(list)  # each seated person's best
         self.steps: dict[int, list[tuple[float, Found]]] = defaultdict(list)
+        self.everyone: list[Found] = []  # as `travel_times` found them
 
     def travel_times(self, recording: Recording) -> np.ndarray:
         """[talker, mic]: seconds, from everyone whom the localizer finds in the whole recording."""
@@ -54,6 +56,7 @@ class Whereabouts:
         with suppress(InputError):
             for found in self.localizer.locate_all_recording(recording, layout):
                 if not found.warnings:
+                    self.everyone.append(found)
                     towards = np.exp(1j * math.radians(found.azimuth)) * BEARING_METRES
                     x, y = found.position or (centre[0] + towards.real, centre[1] + towards.imag)
                     places.append([x, y, np.mean(layout.source_height or centre[2] + HEAD_METRES)])
@@ -94,7 +97,7 @@ class Whereabouts:
             return [replace(found, heatmap=np.zeros(0))]
         return []
 
-    def of(self, person: int) -> tuple[dict[str, Any], list[str]]:
+    def of(self, person: int, seating: Seating) -> tuple[dict[str, Any], list[str]]:
         """The fields of a `Participant`, and warnings."""
         if self.layout and len(self.layout.mics) < MIN_NODES:
             return {}, [TOO_FEW]
@@ -103,6 +106,8 @@ class Whereabouts:
         answers += [
             found for clip in self.clips[person] for found in self._locate(clip.audio, clip.mics)
         ]
+        if seating.babble and len(self.everyone) >= seating.count:
+            answers = [self.everyone[person]]  # the seat was started from it, and no clip is pure
         if not answers:
             return {}, []
         best = consensus(answers)

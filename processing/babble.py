@@ -27,7 +27,10 @@ def seats_in_babble(fingerprints: Fingerprints, count: int, known: np.ndarray) -
         _, centres = max(fits, key=lambda fit: fit[0])
     strengths = ((centres @ prints.T).argmax(0) == np.arange(count)[:, None]) & sounding
     return Seating(
-        strengths.astype(float), np.zeros(len(prints) // BABBLE_PARTS, bool), np.r_[:count, NOBODY]
+        strengths.astype(float),
+        np.zeros(len(prints) // BABBLE_PARTS, bool),
+        np.r_[:count, NOBODY],
+        babble=True,
     )
 
 

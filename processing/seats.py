@@ -41,6 +41,7 @@ class Seating:
     strengths: np.ndarray
     walking: np.ndarray  # [window]: where speech comes from no seat for long
     people: np.ndarray  # [seat + 1]: whose each seat is, from 0, or NOBODY; last the walker
+    babble: bool = False  # whether they all talk at once, so that the strengths are only a hint
 
     def strengths_in(self, windows: slice) -> np.ndarray:
         """[seat, frame]"""

@@ -28,7 +28,7 @@ from .seats import HEARD
 from .separation import Separator
 
 TELLING_BINS = bins_between(100, 3500)  # decide who speaks when
-ROUNDS, OTHER_BINS_ROUNDS, BINS_AT_ONCE = 4, 2, 64
+ROUNDS, BABBLE_ROUNDS, OTHER_BINS_ROUNDS, BINS_AT_ONCE = 4, 12, 2, 64
 PURITY_POWER = 4  # the first masks come from frames in which one seat has nearly all the strength
 REST_WEIGHT, LEAST_GUESS = 0.2, 0.001  # the first is beside the seats' strengths
 OVERLAP_WORTH = 0.3  # of a frame in which another speaks too, for locating
@@ -64,9 +64,10 @@ class Stretch:
         self.fresh_bins = freshness(self.power, noise[TELLING_BINS])
         self.loud_bins = (1 - OVER_NOISE * noise / (power + TINY)).clamp(min=0)
 
-    def listen(self, strengths: np.ndarray, walking: np.ndarray) -> None:
-        """strengths [seat, frame] and walking [frame], as in a `Seating`."""
-        masks = self._masks(torch.from_numpy(self._by_frame(strengths)).float())
+    def listen(self, strengths: np.ndarray, walking: np.ndarray, babble: bool) -> None:
+        """strengths [seat, frame], walking [frame] and babble, as in a `Seating`."""
+        rounds = BABBLE_ROUNDS if babble else ROUNDS
+        masks = self._masks(torch.from_numpy(self._by_frame(strengths)).float(), rounds)
         self.take(masks, self._turns(masks[TELLING_BINS]))
         near_walk = binary_dilation(
             self._by_frame(walking), np.ones(round(2 * WALK_REACH * FRAME_RATE))
@@ -86,7 +87,7 @@ class Stretch:
         """With a value for the frame that is centred on the stretch's very end."""
         return values[..., np.arange(self.frames).clip(max=values.shape[-1] - 1)]
 
-    def _masks(self, strengths: Tensor) -> Tensor:
+    def _masks(self, strengths: Tensor, rounds: int) -> Tensor:
         total = strengths.sum(0, keepdim=True)
         purity = (strengths / (total + TINY)) ** PURITY_POWER
         guess = torch.cat([(strengths > HEARD) * purity, total < HEARD / 2])
@@ -94,7 +95,7 @@ class Stretch:
         weights = pad(smooth, (0, 0, 0, 1), value=REST_WEIGHT)
         weights /= weights.sum(0)
         mixture = self._mixture(TELLING_BINS, guess)
-        for _ in range(ROUNDS):
+        for _ in range(rounds):
             weights = mixture.step(weights)
         masks = torch.empty(len(self.dry), *weights.shape)
         masks[TELLING_BINS] = mixture.masks

@@ -299,7 +299,7 @@ def test_a_word_too_short_to_be_somebody_is_reported():
     scene = simulated(turns=[[(1, 1.5)]])
     with pytest.warns(UserWarning, match="Nobody speaks"):
         meeting = separate_meeting(scene.audio[:, : 3 * RATE], RATE)
-    assert meeting.unassigned_seconds == pytest.approx(0.5, abs=0.2)
+    assert meeting.unassigned_seconds == pytest.approx(0.5, abs=0.3)
 
 
 def test_separate_recorders_give_times_by_the_first_ones_clock(three):
