@@ -4,6 +4,7 @@
 """
 
 import re
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ from soundfence.lightning_modules.meeting_metrics import matching_tracks
 from soundfence.support.tables import read_positions
 
 Rows = list[dict[str, Any]]
-MEETINGS, WHISPER_MEETINGS = 6, 3
+MEETINGS, WHISPER_MEETINGS = 6, 2
 WHISPER, WHISPER_SECONDS = "openai/whisper-base", 30
 NOISE_DB = -25
 EPFL_SPACING = 0.95  # metres between talkers, at the least
@@ -34,6 +35,20 @@ EPFL_SPACING = 0.95  # metres between talkers, at the least
 
 def _data(speech: Path, *keys: str) -> Any:
     return load_config("meeting/room", [f"data.speech={speech}", *keys]).datamodule(training=False)
+
+
+def baselines(speech: Path, _: Path) -> Rows:
+    """On the first test meeting alone, since the peers are slow."""
+    data, rows = _data(speech), []
+    (batch,) = data.render("test", [data.scenes["test"][0]], torch.device("cpu"))
+    for name in ("oracle-masks", "default", "wpe-auxiva"):
+        module, sdr = MeetingModule(load_model(name, "meeting").network), SDR()
+        start = time.process_time()
+        (voices,) = module(batch)
+        seconds = time.process_time() - start
+        sdr.update(voices.tracks, batch.talkers[0].speech)
+        rows.append({"model": name, "scenes": 1, "CPU seconds": seconds, "sdr_db": float(sdr.compute())})
+    return rows
 
 
 def _epfl_meetings(speech: Path, folder: Path) -> Iterator[tuple[str, np.ndarray, Layout, Talkers]]:
