@@ -17,7 +17,6 @@ from torchmetrics.functional.text import word_error_rate
 
 from soundfence.acoustics import SAMPLE_RATE, Layout
 from soundfence.acoustics.audio import resample
-from soundfence.acoustics.turns import speaking
 from soundfence.datamodules.meeting_scenes import Talkers
 from soundfence.experiments.config import load_config
 from soundfence.inference import separate_meeting
@@ -28,7 +27,7 @@ from soundfence.support.tables import read_positions
 
 Rows = list[dict[str, Any]]
 MEETINGS, WHISPER_MEETINGS = 6, 2
-WHISPER, WHISPER_SECONDS = "openai/whisper-base", 30
+WHISPER, SHORTEST_TURN = "openai/whisper-tiny", 1.5
 NOISE_DB = -25
 EPFL_SPACING = 0.95  # metres between talkers, at the least
 
@@ -47,7 +46,9 @@ def baselines(speech: Path, _: Path) -> Rows:
         (voices,) = module(batch)
         seconds = time.process_time() - start
         sdr.update(voices.tracks, batch.talkers[0].speech)
-        rows.append({"model": name, "scenes": 1, "CPU seconds": seconds, "sdr_db": float(sdr.compute())})
+        rows.append(
+            {"model": name, "scenes": 1, "CPU seconds": seconds, "sdr_db": float(sdr.compute())}
+        )
     return rows
 
 
@@ -134,18 +135,21 @@ def real_recordings(_: Path, real: Path) -> Rows:
 
 
 def word_errors(speech: Path, _: Path) -> Rows:
-    """Against what Whisper hears in the dry speech. Each signal is cut to the true turns."""
+    """Against what Whisper hears in the dry speech, one true turn at a time.
+
+    A talker's turns together may repeat a sentence, which makes Whisper skip words or loop.
+    """
     from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
     words = WhisperProcessor.from_pretrained(WHISPER)
     whisper = WhisperForConditionalGeneration.from_pretrained(WHISPER)
 
-    def transcribe(signal: torch.Tensor, turns: np.ndarray) -> str:
-        spoken = signal.numpy()[speaking([turns], np.arange(len(signal)) / SAMPLE_RATE)[0]]
-        spoken = spoken[: WHISPER_SECONDS * SAMPLE_RATE] / (2 * abs(spoken).max() + 1e-12)
+    def transcribe(signal: torch.Tensor, turn: np.ndarray) -> str:
+        spoken = signal[slice(*(SAMPLE_RATE * turn).astype(int))].numpy()
+        spoken = spoken / (2 * abs(spoken).max() + 1e-12)
         features = words(spoken, sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
         # Six tokens a second are more than anybody says, and stop a loop.
-        most = 6 * len(spoken) // SAMPLE_RATE + 6
+        most = 6 * len(spoken) // SAMPLE_RATE + 3
         tokens = whisper.generate(features, language="en", max_new_tokens=most)
         return re.sub(r"[^a-z' ]", "", words.decode(tokens[0], skip_special_tokens=True).lower())
 
@@ -159,7 +163,8 @@ def word_errors(speech: Path, _: Path) -> Rows:
         for heard, signals in zip(
             texts.values(), (truth.speech, nearest.tracks, tracks), strict=True
         ):
-            heard += map(transcribe, signals, truth.turns)
+            for signal, turns in zip(signals, truth.turns, strict=True):
+                heard += [transcribe(signal, turn) for turn in turns if np.ptp(turn) > SHORTEST_TURN]
     count = sum(len(text.split()) for text in texts["dry"])
     return [
         {
