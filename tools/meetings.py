@@ -164,7 +164,9 @@ def word_errors(speech: Path, _: Path) -> Rows:
             texts.values(), (truth.speech, nearest.tracks, tracks), strict=True
         ):
             for signal, turns in zip(signals, truth.turns, strict=True):
-                heard += [transcribe(signal, turn) for turn in turns if np.ptp(turn) > SHORTEST_TURN]
+                heard += [
+                    transcribe(signal, turn) for turn in turns if np.ptp(turn) > SHORTEST_TURN
+                ]
     count = sum(len(text.split()) for text in texts["dry"])
     return [
         {
