@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -159,17 +160,20 @@ def meetings(speech: Path, _: Path, scratch: Path) -> Rows:
 def tracks(speech: Path, _: Path, scratch: Path) -> Rows:
     """`soundfence meeting` on the phones' files, beside the same meeting on one clock."""
     data = load_config("meeting/phones", [f"data.speech={speech}"]).datamodule()
-    scores: dict[str, list[tuple[float, float, bool]]] = {"one clock": [], "phones": []}
+    scores: dict[str, list[tuple[float, float, bool]]] = defaultdict(list)
     for index in range(5):
         scene = data.scenes["test"][index]
         wired = replace(scene, recorders=[Recorder(scene.mics, scene.recorders[0].offset)])
-        for name, one in (("one clock", wired), ("phones", scene)):
-            batch = data.render("test", [one], torch.device("cpu"))[0]
-            audio, truth = batch.mixture[0].numpy(), batch.talkers[0]
-            if name == "phones":
-                recording = Recording.open(_as_phones(audio, scratch), None)
-            else:
-                recording = Recording.from_array(audio, SAMPLE_RATE, None)
+        together, apart = (
+            data.render("test", [one], torch.device("cpu"))[0] for one in (wired, scene)
+        )
+        audio, truth = apart.mixture[0].numpy(), apart.talkers[0]
+        recordings = {
+            "one clock": Recording.from_array(together.mixture[0], SAMPLE_RATE, None),
+            "own clocks": Recording.from_array(audio, SAMPLE_RATE, scene.layout),
+            "own clocks, AAC and automatic gain": Recording.open(_as_phones(audio, scratch), None),
+        }
+        for name, recording in recordings.items():
             heard, sdr = hear_meeting(recording, None), SDR()
             found = torch.tensor(np.array(list(heard.tracks.values())))[:, : audio.shape[1]]
             turns = [np.clip(one.turns, 0, audio.shape[1] / SAMPLE_RATE) for one in heard.talkers]
