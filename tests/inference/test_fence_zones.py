@@ -136,8 +136,11 @@ def test_zones_that_mirror_each_other_are_named_and_spoil_no_other(talker, level
 @pytest.mark.parametrize(
     ("mics", "cause"),
     [
-        ([[0.5, 0.5, 1], [5.5, 0.5, 1], [5.5, 4.5, 1]], r"6.4 m apart.*round a room\.$"),
-        ([[0, 0], [2, 0], [0, 2]], r"2.83 m apart.*round a room\.$"),
+        (
+            [[0.5, 0.5, 1], [5.5, 0.5, 1], [5.5, 4.5, 1]],
+            r"6.4 m apart.*give each zone an area.*'\.$",
+        ),
+        ([[0, 0], [2, 0], [0, 2]], r"2.83 m apart.*give each zone an area.*'\.$"),
         (100 * RING, "centimetres or millimetres"),
         (1000 * LINE, "centimetres or millimetres"),
         (LINE[:, ::-1], "vertical or tilted"),
