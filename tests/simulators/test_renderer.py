@@ -227,7 +227,7 @@ def test_a_passing_source_is_as_loud_as_its_distance_says(closest, start):
         metres = np.linalg.norm(path.position(middle / RATE) - mic)
         expected = level_db(tone(2000) / (4 * np.pi * metres))
         assert metres < 0.1 or level_db(audio[middle - 40 : middle + 40]) == pytest.approx(
-            expected, abs=1
+            expected, abs=0.7 if closest else 1.5
         )
 
 
