@@ -28,7 +28,9 @@ ABLATIONS = {
         ("localize/paper", "srp-phat loudest-node room-centre", [6, 10, 20, 30], SCENES)
     ],
     "localize-e2esl": [("localize/paper", "runs/e2esl", [6, 10, 20, 25, 30], SCENES)],
-    "localize-sparse": [("localize/sparse", LOCALIZERS, [], SCENES)],
+    "localize-sparse": [("localize/sparse", f"{LOCALIZERS} tdoa", [], SCENES)],
+    "localize-furnished": [("localize/furnished", "default srp-phat tdoa", [], "")],
+    "localize-arrays": [("localize/arrays", "default triangulation", [], "")],
     "localize-exact": [
         ("localize/sparse", "default srp-phat", [3, 12, 30], "data.test_scenes=200")
     ],
@@ -56,7 +58,7 @@ CHECKS = {
     "simulator-real": realism.against_measured_rooms,
     "localize-real": outside.measured_rooms,
     "localize-bearings": outside.bearings,
-    "localize-facing": outside.facing_away,
+    "localize-furnished-locate": outside.furnished,
     "localize-pyroomacoustics": outside.other_simulator,
     "localize-mismatch": outside.mismatches,
     "fence-real": outside.respeaker,

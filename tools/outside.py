@@ -1,6 +1,7 @@
 """Checks of the shipped models on audio that our simulator did not make, or that fits no layout."""
 
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +26,10 @@ Rows = list[dict[str, Any]]
 Case = tuple[np.ndarray, Layout, Any]  # audio, its layout, and the talker
 CLIP, LEAD_IN = 2 * SAMPLE_RATE, SAMPLE_RATE // 2
 DECHORATE_SOURCE = (1.991, 4.498, 1.424)
+RIGHT_METRES, REAL_TRUTH_METRES = 0.2, 0.1
 
 
-def _score(cases: list[Case], models: str = "default srp-phat") -> Rows:
+def _score(cases: list[Case], models: str = "default srp-phat", truth_error: float = 0) -> Rows:
     rows = []
     for name in models.split():
         localizer = Localizer.load(name)
@@ -42,12 +44,16 @@ def _score(cases: list[Case], models: str = "default srp-phat") -> Rows:
             "median_m": np.median(errors),
         }
         if name == "default":
-            row["inside_radius"], row["radius_m"] = np.mean(errors <= radii), np.median(radii)
+            row["inside_radius"] = np.mean(errors <= radii + truth_error)
+            row["radius_m"] = np.median(radii)
             for word in ("order", "synchronized"):
                 row[word] = np.mean([word in " ".join(found.warnings) for found in answers])
             warned = np.array([bool(found.warnings) for found in answers])
             row["warned"] = warned.mean()
-            row["wrong_unwarned"] = np.mean((errors > radii + 0.2) & ~warned)
+            row["wrong_unwarned"] = np.mean((errors > radii + RIGHT_METRES) & ~warned)
+            row["right_warned"] = np.sum(warned & (errors < RIGHT_METRES)) / max(
+                1, np.sum(errors < RIGHT_METRES)
+            )
         rows.append(row)
     return rows
 
@@ -84,7 +90,7 @@ def measured_rooms(speech: Path, real: Path) -> Rows:
         {"audio": name, "nodes": count, **row}
         for name, cases in sorted(rooms.items(), key=lambda room: -len(room[1]))
         for count in ([12, 8, 5] if len(cases[0][0]) == 12 else [4])
-        for row in _score(_some_mics(cases, count))
+        for row in _score(_some_mics(cases, count), "default srp-phat tdoa", REAL_TRUTH_METRES)
     ]
 
 
@@ -140,24 +146,26 @@ def other_simulator(speech: Path, _: Path) -> Rows:
         audio = room.mic_array.signals[:, :CLIP]
         audio = audio + 0.1 * audio.std() * rng.standard_normal(audio.shape)
         cases.append((audio, Layout.from_dict({"room": size, "mics": mics}), talker))
-    return [{"audio": "pyroomacoustics", "nodes": "5-10", **row} for row in _score(cases)]
+    return [
+        {"audio": "pyroomacoustics", "nodes": "5-10", **row}
+        for row in _score(cases, "default srp-phat tdoa")
+    ]
 
 
-def _sparse_scenes(speech: Path, *settings: str) -> list[Case]:
-    data = load_config("localize/sparse", [f"data.speech={speech}", *settings]).datamodule()
-    scenes = [data.scenes["test"][index] for index in range(100)]
+def _scenes(config: str, count: int, speech: Path, *settings: str) -> list[Case]:
+    data = load_config(config, [f"data.speech={speech}", *settings]).datamodule()
+    scenes = [data.scenes["test"][index] for index in range(count)]
     batches = [data.render("test", [scene], torch.device("cpu"))[0] for scene in scenes]
     return [(b.audio[0].numpy(), b.scenes[0].layout, b.scenes[0].talker) for b in batches]
 
 
-def facing_away(speech: Path, _: Path) -> Rows:
-    """Microphones on walls, ceiling and tables, and a talker who is 18 dB quieter behind."""
-    scene = ["data.facing_db=9", "data.mounted=1", "data.t60=[0.4, 0.8]", "data.lead_in=0.5"]
-    return [
-        {"audio": "Simulated, facing anywhere", "nodes": count, **row}
-        for count in (14, 8)
-        for row in _score(_sparse_scenes(speech, *scene, f"data.nodes={count}"))
-    ]
+_sparse_scenes = partial(_scenes, "localize/sparse", 100)
+
+
+def furnished(speech: Path, _: Path) -> Rows:
+    """With all that `Localizer` adds to the network."""
+    rows = _score(_scenes("localize/furnished", 300, speech), "default srp-phat tdoa")
+    return [{"audio": "`localize/furnished`", "nodes": "5-16", **row} for row in rows]
 
 
 def mismatches(speech: Path, _: Path) -> Rows:

@@ -64,7 +64,8 @@ def budget(row: dict[str, Any]) -> str:
 
 
 def localizer_rows() -> Rows:
-    rows = load(*(f"localize-{n}" for n in ("default", "paper", "e2esl", "sparse", "unsynced")))
+    names = ("default", "paper", "e2esl", "sparse", "unsynced", "furnished", "arrays")
+    rows = load(*(f"localize-{name}" for name in names))
     return [
         row | {"Protocol": f"`{row['config']}`", "Nodes": row["nodes"], "Model": model(row)}
         for row in rows
@@ -150,12 +151,15 @@ def beside_srp_phat(*names: str, brief: bool = False) -> str:
             "Clips": ours["scenes"],
             "`pair-map` (shipped)": cell("mae_m", ours["mae_m"]),
             "`srp-phat`": cell("mae_m", theirs["mae_m"]),
+            "`tdoa`": cell("mae_m", tdoa["mae_m"]),
+            "Median radius (m)": ours["radius_m"],
             "inside_radius": ours["inside_radius"],
-            "Warned (%)": round(100 * ours["warned"]),
+            "Over 0.2 m outside it, unwarned (%)": round(100 * ours["wrong_unwarned"], 1),
+            "Right, but warned (%)": round(100 * ours["right_warned"], 1),
         }
-        for ours, theirs in zip(rows[::2], rows[1::2], strict=True)
+        for ours, theirs, tdoa in zip(rows[::3], rows[1::3], rows[2::3], strict=True)
     ]
-    return markdown(lines, columns_of(lines)[:5] if brief else None)
+    return markdown(lines, columns_of(lines)[:6] if brief else None)
 
 
 def mismatches() -> str:
@@ -188,8 +192,9 @@ TABLES: dict[str, Callable[[], str]] = {
     "localizers-told": localizers_told,
     "localizers-real": lambda: beside_srp_phat("localize-real", brief=True),
     "localizers-outside": lambda: beside_srp_phat(
-        "localize-real", "localize-pyroomacoustics", "localize-facing"
+        "localize-real", "localize-pyroomacoustics", "localize-furnished-locate"
     ),
+    "rooms": lambda: markdown(load("simulator-real")),
     "bearings": lambda: markdown(load("localize-bearings")),
     "mismatches": mismatches,
     "fences": fences,
