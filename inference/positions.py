@@ -127,7 +127,9 @@ class PositionFinder:
         sure = chance > enough or outside_by > NEAR_WALL + wider.radius
         same_way = angle_between(inside.azimuth, wider.azimuth) < SHARP_DEGREES
         only_fit = inside.warnings and len(layout.mics) >= CHECKING_MICS
-        if sure and (same_way or only_fit) and outside_by > JUST_OUTSIDE:
+        # A vague answer far outside is likely only because there is so much space there.
+        is_better = at_wall or inside.warnings or wider.radius < inside.radius
+        if sure and is_better and (same_way or only_fit) and outside_by > JUST_OUTSIDE:
             return replace(wider, warnings=(OUTSIDE,))
         if sure or (same_way and chance > DOUBTING_CHANCE):
             return self._at_least(
