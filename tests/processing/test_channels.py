@@ -150,3 +150,11 @@ def test_a_short_sound_in_a_long_recording_is_enough_and_memory_is_flat(array):
             tracemalloc.stop()
 
     assert peak(120) < 1.3 * peak(30)
+
+
+def test_close_microphones_on_a_wall_are_not_taken_for_copies(render):
+    for index in range(12):
+        batch = render(
+            "localize/furnished", "data.nodes=16", "data.sway=0", "data.turning=0", index=index
+        )
+        assert not check_channels([batch.audio[0].numpy()], batch.scenes[0].layout, 3).notes
