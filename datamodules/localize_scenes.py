@@ -42,8 +42,15 @@ class LocalizeBatch:
         """The audio, by the name that it has in every task."""
         return self.audio
 
+    @property
+    def node_count(self) -> int:
+        """A simulated array is one node. Of a recording, each microphone is."""
+        arrays = self.scenes[0].layout.recorder_mics() if isinstance(self.scenes[0], Scene) else {}
+        return len(arrays) or self.audio.shape[1]
+
     def first_nodes(self, count: int) -> "LocalizeBatch":
         """As if only those had recorded. Of its scenes, only the layouts are cut."""
+        count = count * self.audio.shape[1] // self.node_count  # of microphones
         scenes = [copy.copy(scene) for scene in self.scenes]
         for scene in scenes:
             scene.layout = scene.layout.subset(slice(count))

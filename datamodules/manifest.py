@@ -15,17 +15,16 @@ from ..acoustics.nodes import Nodes
 from ..acoustics.recording import Recording
 from ..processing.takes import Take
 from ..support.devices import to_device
-from ..support.errors import require, unknown
+from ..support.errors import require
 from ..support.files import beside
 from ..support.tables import Row, read_positions
+from .columns import recording_name, split_of
 from .corpus import SPLITS
 from .fingerprints import digest, files_fingerprint
 from .localize_scenes import LocalizeBatch
 from .localize_settings import LocalizeData
 from .spans import draw_count
 
-RECORDING_HEADINGS = ("recording", "file", "path", "audio")
-SPLIT_NAMES = {"train": "train", "valid": "valid", "val": "valid", "dev": "valid", "test": "test"}
 HELD_OUT = 0.15
 
 
@@ -57,12 +56,11 @@ class RecordedScene:
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return (*self.audio.shape, self.layout.synchronized)
+        return (*self.audio.shape, self.layout.synchronized, self.layout.recorders)
 
 
 def _entry(manifest: Path, row: Row, layouts: dict[Path, Layout]) -> Entry:
-    name = next((row.fields[key] for key in RECORDING_HEADINGS if row.fields.get(key)), None)
-    require(name, f"Every row of {manifest} needs a 'recording'.")
+    name = recording_name(row, manifest)
     file = beside(manifest, row.fields.get("layout") or "layout.yaml")
     if file not in layouts:
         layouts[file] = Layout.from_file(file)
@@ -71,10 +69,7 @@ def _entry(manifest: Path, row: Row, layouts: dict[Path, Layout]) -> Entry:
     low, high = layout.search_box()
     inside = (low[:2] <= row.position[:2]).all() and (row.position[:2] <= high[:2]).all()
     require(inside, f"The talker of {name} at {row.position} is outside its layout's room.")
-    split = row.fields.get("split", "").casefold()
-    if split and split not in SPLIT_NAMES:
-        raise unknown("split", split, SPLITS)
-    return Entry(path, layout, (*row.position, np.nan)[:3], SPLIT_NAMES.get(split), sound)
+    return Entry(path, layout, (*row.position, np.nan)[:3], split_of(row), sound)
 
 
 def _hold_out(entries: list[Entry], seen: Collection[str]) -> tuple[list[Entry], list[Entry]]:

@@ -9,7 +9,6 @@ import numpy as np
 
 from ..acoustics import Grid
 from ..acoustics.layout import MAX_MICS, UNKNOWN_HEIGHT_ERROR
-from ..simulators.rooms import clear_of as clear_of
 from .localize_settings import Heights, NodeArrays
 from .spans import Span, draw, draw_logarithmic, ends
 

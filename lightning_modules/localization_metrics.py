@@ -205,7 +205,7 @@ class LocalizationScoreboard(Scoreboard):
             "depth": depth,
             "across": across,
             "along": along,
-            "nodes": [batch.audio.shape[1]] * len(talker),
+            "nodes": [batch.node_count] * len(talker),
             "radius_m": radius,
             "listed_room": batch.listed_rooms,
         }

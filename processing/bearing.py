@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..acoustics import SAMPLE_RATE, Layout
+from ..acoustics.nodes import COMPACT_METRES
 from ..acoustics.zones import distances, is_level_line, mirror_axis, towards_plus_x
 from ..support.errors import require
 from .onsets import (
@@ -20,7 +21,6 @@ from .onsets import (
     lags_a_metre,
 )
 
-COMPACT_METRES = 0.5  # an array up to this wide hears any talker as a plane wave
 MOST_MICS, MOST_ONSETS = 16, 2000
 SHARPNESS = 6.0  # the inverse of the variance of an onset's phases
 AZIMUTH_STEP = 2.0

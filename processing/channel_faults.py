@@ -134,8 +134,8 @@ def copies(covariance: np.ndarray, spacing: Spacing, recent: int) -> np.ndarray:
         excess = abs((weights * (own[..., first] - own[..., second])).sum((0, 1)))
         # Over half of the difference, by two standard deviations.
         one_sided = excess > 0.5 * evidence + 2 * np.sqrt(2 * evidence.clip(0))
-        # Microphones up to 3.5 cm apart may differ by no more than coding does.
-        distant = ((telling * apart).max((0, 1)) > 0.25) & (apart[1] > 0.52)
+        # Microphones up to 4 cm apart may differ by no more than coding does.
+        distant = ((telling * apart).max((0, 1)) > 0.25) & (apart[1] > 0.68)
         held = mostly(weaker - cross < CODED_COPY * apart * weaker)
         found |= distant & held & (one_sided | ~steady)
         found |= mostly(difference < DITHERED_COPY * apart * weaker)

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import crowds
 import outside
 import realism
 
@@ -61,6 +62,7 @@ CHECKS = {
     "localize-furnished-locate": outside.furnished,
     "localize-pyroomacoustics": outside.other_simulator,
     "localize-mismatch": outside.mismatches,
+    **crowds.CHECKS,
     "fence-real": outside.respeaker,
     "fence-real-mixtures": outside.respeaker_mixtures,
 }

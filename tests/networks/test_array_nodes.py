@@ -89,3 +89,11 @@ def test_a_few_nodes_teach_what_all_would_on_average():
     turns = [taught_by_few(network, inputs.roll(turn, 1), 4)[0] for turn in range(6)]
     torch.testing.assert_close(turns[0], network(inputs)[0])
     torch.testing.assert_close(sum(map(gradient, turns)) / 6, gradient(network(inputs)[0]))
+
+
+def test_fewer_nodes_are_fewer_whole_arrays(render):
+    fewer = render("localize/arrays").first_nodes(2)
+    assert fewer.node_count == 2 and fewer.nodes.arrays == ((0, 1, 2, 3), (4, 5, 6, 7))
+    torch.testing.assert_close(
+        fewer.nodes.mics, render("localize/arrays", "data.nodes=2").nodes.mics
+    )
