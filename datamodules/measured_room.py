@@ -48,6 +48,10 @@ class MeasuredRoom:
         mics = sorted(np.rint(1000 * self.layout.mics).tolist())
         return [digest([np.rint(1000 * place).tolist(), mics]) for place in self.places]
 
+    @property
+    def fingerprint(self) -> str:
+        return digest([self.marks, self.splits, self.responses.taps.argmax(-1).tolist()])
+
     def told(self, mics: np.ndarray) -> Layout:
         """What a model is told of some of the microphones. Its search box holds every place."""
         layout = replace(self.layout, mics=mics, synchronized=True, zones=())

@@ -74,7 +74,10 @@ class SceneDataModule(LightningDataModule):
         return settings
 
     def datasets(self, simulator: SimulatorConfig, training: bool) -> dict[str, Any]:
-        return {split: self.Scenes(self.config, simulator, self.seed, split) for split in SPLITS}
+        return {
+            split: self.Scenes(self.config, simulator, self.seed, split, training, self.seen)
+            for split in SPLITS
+        }
 
     def batch(self, split: str = "train", first: int = 0, device: Any = "cpu") -> Any:
         """Of the `batch_size` scenes from `first` on, those that have the same shape as it."""
@@ -88,6 +91,9 @@ class SceneDataModule(LightningDataModule):
 
     def marks(self) -> Collection[str]:
         """Of the recordings that a model has seen, once it is trained on this."""
+        if self.config.responses:
+            learnt = [self.scenes[split].measured.marks for split in ("train", "valid")]
+            return set(self.seen).union(*learnt)
         return self.manifest.marks(self.seen) if self.manifest else self.seen
 
     def state_dict(self) -> dict[str, Any]:

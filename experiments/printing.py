@@ -15,6 +15,9 @@ from ..support.files import columns_of
 METRICS = {
     "mae_m": ("MAE (m)", 1, 3),
     "accuracy": ("ACC (%)", 100, 1),
+    "precision": ("Precision (%)", 100, 1),
+    "recall": ("Recall (%)", 100, 1),
+    "count_accuracy": ("Count right (%)", 100, 1),
     "count_right": ("Count right (%)", 100, 1),
     "der": ("DER (%)", 100, 1),
     "sdr_db": ("SDR (dB)", 1, 2),

@@ -4,9 +4,12 @@ from .fence_metrics import PESQ, SISDR, STOI, Attenuation, Fenced, RawPESQ, SegS
 from .localization_metrics import (
     MAE,
     CellAccuracy,
+    CountAccuracy,
     InsideRadius,
     MedianError,
     SnappedMAE,
+    TalkerPrecision,
+    TalkerRecall,
     Within30cm,
 )
 from .meeting_metrics import DER, SDR, CountRight, TalkerError, TalkerInsideRadius
@@ -27,6 +30,7 @@ __all__ = [
     "Answer",
     "Attenuation",
     "CellAccuracy",
+    "CountAccuracy",
     "CountRight",
     "FenceModule",
     "FenceScoring",
@@ -43,6 +47,8 @@ __all__ = [
     "SnappedMAE",
     "TalkerError",
     "TalkerInsideRadius",
+    "TalkerPrecision",
+    "TalkerRecall",
     "WholeCheckpoints",
     "WideBandPESQ",
     "Within30cm",

@@ -19,6 +19,7 @@ from .locating import (
     LocalizerNetwork,
     Location,
     Nodes,
+    Talkers,
     from_position,
     from_scores,
     heatmap_loss,
@@ -27,13 +28,18 @@ from .locating import (
 from .meetings import MeetingExample, MeetingNetwork, NearestMic, OracleMasks, Voices, WpeAuxIva
 from .network import Network
 from .pair_map import PairMap
+from .peel_off import PeelOff
 from .srp_phat import LoudestNode, RoomCentre, SrpPhat
 from .streaming import Streamer
+from .two_step import Tdoa, Triangulation
 
 NETWORKS: dict[str, type[Network]] = {
     "pair-map": PairMap,
     "e2esl": E2ESL,
     "srp-phat": SrpPhat,
+    "tdoa": Tdoa,
+    "triangulation": Triangulation,
+    "peel-off": PeelOff,
     "loudest-node": LoudestNode,
     "room-centre": RoomCentre,
     "beam-fence": BeamFence,
@@ -105,6 +111,7 @@ __all__ = [
     "Nodes",
     "Separation",
     "Streamer",
+    "Talkers",
     "Voices",
     "at_lags",
     "error_db",

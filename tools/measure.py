@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import crowds
+import meetings
 import outside
 import realism
 
@@ -36,6 +37,7 @@ ABLATIONS = {
         ("localize/sparse", "default srp-phat", [3, 12, 30], "data.test_scenes=200")
     ],
     "localize-unsynced": [("localize/unsynced", LOCALIZERS, [], SCENES)],
+    "meeting-room": [("meeting/room", "default nearest-mic", [], "data.test_scenes=24")],
     "fence-baselines": [
         ("fence/poster", f"{UNTRAINED} runs/conv-tasnet runs/ddess", [], ""),
         ("fence/poster", "runs/ddess", [], "model.masks=hard"),
@@ -63,6 +65,10 @@ CHECKS = {
     "localize-pyroomacoustics": outside.other_simulator,
     "localize-mismatch": outside.mismatches,
     **crowds.CHECKS,
+    "meeting-epfl": meetings.measured_room,
+    "meeting-real": meetings.real_recordings,
+    "meeting-baselines": meetings.baselines,
+    "meeting-words": meetings.word_errors,
     "fence-real": outside.respeaker,
     "fence-real-mixtures": outside.respeaker_mixtures,
 }

@@ -12,6 +12,8 @@ from ..printing import print_table
 from ..training.hardware import announce
 from ..training.runs import read_json
 from .commands import bench_commands, bench_memory
+from .crowds import bench_crowd
+from .meetings import bench_meeting, bench_meeting_length
 from .models import bench_fence, bench_localizer, bench_training
 from .simulator import (
     bench_backends,
@@ -30,7 +32,10 @@ PARTS: dict[str, Callable[[], list[dict[str, Any]]]] = {
     "scenes": bench_scenes,
     "training": bench_training,
     "localizer": bench_localizer,
+    "crowd": bench_crowd,
     "fence": bench_fence,
+    "meeting": bench_meeting,
+    "meeting-length": bench_meeting_length,
     "commands": bench_commands,
     "memory": bench_memory,
 }

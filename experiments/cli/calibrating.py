@@ -63,6 +63,3 @@ def _positions(result: dict[str, Any]) -> str:
         f"The microphones are known to ±{max(x, y):.2f} m, and their heights to ±{z:.2f} m. "
         f"That places a talker to about {result['talker_error']:.2f} m.{advice}"
     )
-
-
-COMMANDS = (calibrate,)

@@ -40,6 +40,3 @@ def meeting(
         )
     print(f"{found.unassigned_seconds:.1f} s of sound went to no track.")
     print(f"Open {out / PAGE_FILE} to look and listen.")
-
-
-COMMANDS = (meeting,)

@@ -7,6 +7,7 @@ import torch
 
 from ...acoustics.audio import write_audio
 from ...simulators import Scene
+from ...simulators.bands import OCTAVES
 from ...simulators.responses import check_backend
 from ...support.errors import require
 from ...support.files import write_csv, write_json, write_yaml
@@ -47,11 +48,19 @@ def simulate(config: Config, out: Path, count: int) -> None:
 
 
 def _truth(scene: Scene, speech_name: str) -> dict[str, Any]:
+    """Times are the scene's. A source goes straight from each waypoint to the next."""
+    bands = zip(OCTAVES.astype(int).tolist(), scene.room.t60s.tolist(), strict=True)
     return {
         "room": scene.room.size.tolist(),
         "t60": scene.room.t60,
+        "t60_bands": {str(hertz): t60 for hertz, t60 in bands if hertz <= scene.sample_rate / 2},
         "snr_db": scene.noise.snr_db if scene.noise else None,
         "mics": scene.mics.tolist(),
         "sources": scene.positions.tolist(),
+        "paths": [
+            {key: getattr(source.path, key).tolist() for key in ("times", "points", "facings")}
+            for source in scene.sources
+        ],
+        "clocks": [{"start_s": one.offset, "drift_ppm": one.drift_ppm} for one in scene.recorders],
         "speech": speech_name,
     }

@@ -17,7 +17,7 @@ from ...support.files import beside, parse_yaml, read_yaml
 from .tasks import TASKS
 
 CONFIGS = Path(__file__).parents[1] / "configs"
-PATH_KEYS = ("speech", "noise", "layout", "manifest")
+PATH_KEYS = ("speech", "noise", "layout", "manifest", "responses")
 TEXT_KEYS = (*PATH_KEYS, "init", "project", "entity", "group")
 WHOLE_KEYS = ("zones", "variants")  # a later layer replaces these; it does not add to them
 SECTIONS = ("data", "simulator", "model", "optim", "trainer", "wandb")

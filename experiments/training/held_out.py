@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ...datamodules.manifest import Manifest
+from ...datamodules.measured_room import open_measured_room
 from ...datamodules.module import SceneDataModule
 from ...datamodules.settings import DataConfig
 from ...inference.model_files import FILE_NAME, WEIGHTS, Model
@@ -41,7 +42,12 @@ def seen_by(model: Model, data: DataConfig) -> set[str]:
 
 
 def what_is_scored(data: SceneDataModule) -> dict[str, Any]:
-    """For a manifest: a sentence, and the recordings in the order of `scenes.csv`."""
+    """A sentence, for what was recorded; and a manifest's rows in the order of `scenes.csv`."""
+    if data.config.responses:
+        room, scored = open_measured_room(data.config.responses), data.scenes["test"].measured
+        held_out = ": the test split, less any that a model has learnt from"
+        counts = f"{len(scored.places)} of the {len(room.places)} places of {room.table}"
+        return {"scored": f"Scored {counts}{held_out * (len(scored.places) < len(room.places))}."}
     if not data.manifest:
         return {}
     scored, rows = data.scenes["test"].entries, data.manifest.entries

@@ -13,6 +13,7 @@ from lightning import LightningModule, Trainer
 from ...acoustics import Layout
 from ...datamodules.fingerprints import corpus_fingerprint, digest
 from ...datamodules.manifest import Manifest
+from ...datamodules.measured_room import open_measured_room
 from ...datamodules.settings import NOT_IN_VARIANTS
 from ...inference.model_files import FILE_NAME
 from ...lightning_modules.tracking import flatten
@@ -88,6 +89,8 @@ def _fingerprint(key: str, path: str) -> str:
     kind = key.rpartition(".")[2]
     if kind == "manifest":
         return Manifest(Path(path)).fingerprint
+    if kind == "responses":
+        return open_measured_room(path).fingerprint
     if kind == "layout":
         layout = Layout.from_file(path).to_dict()
         return digest([layout["mics"], layout["zones"]])
