@@ -30,6 +30,10 @@ class Found:
     # The microphones' centre or, for a direction alone, that of those in use.
     origin: tuple[float, float] = (0.0, 0.0)
 
+    def warned(self, warnings: tuple[str, ...]) -> "Found":
+        """With those before its own, and none twice."""
+        return replace(self, warnings=tuple(dict.fromkeys(warnings + self.warnings)))
+
 
 @dataclass(frozen=True)
 class Talker:

@@ -37,7 +37,7 @@ from .directions import find_direction
 from .model_files import Model, load_model
 from .positions import PositionFinder
 from .rows import find_beside_row
-from .talkers import Heard, TalkerFinder, gathered, with_main
+from .talkers import Heard, TalkerFinder, bear_out_layout, gathered, with_main
 from .tracks import follow
 
 TOO_ALIKE = "The channels are too alike for microphones so far apart: is the layout in metres?"
@@ -62,7 +62,7 @@ class Localizer:
         """Everyone who talks in [mic, sample] audio, at once or in turn."""
         take, layout = _ready(Recording.from_array(audio, sample_rate, layout), layout)
         (talkers,) = self._talkers(take, layout, [slice(0, len(take.power))])
-        if len(talkers) > 1:
+        if len(talkers) > 1 and bear_out_layout(talkers):
             return [one.found for one in talkers]
         return self._main_first(talkers, take, layout)
 
@@ -109,6 +109,10 @@ class Localizer:
         agreed = consensus([main.found for main, *_ in heard.values()])
         return heatmaps.under(agreed), *follow(track, heard)
 
+    @property
+    def _network(self) -> LocalizerNetwork:
+        return cast(LocalizerNetwork, self.model.network)
+
     def _main_first(self, talkers: list[Heard], take: Take, whole: Layout) -> list[Found]:
         found, notes = self._agreed(take.clips(take.main_starts()), take, whole)
         everyone = with_main(Heard.of(found) if found else None, talkers, take.layout)
@@ -117,8 +121,7 @@ class Localizer:
 
     def _talkers(self, take: Take, whole: Layout, spans: list[slice]) -> Iterator[list[Heard]]:
         """Those of each span of frames. There are none where they cannot be told apart."""
-        network = cast(LocalizerNetwork, self.model.network)
-        finder = TalkerFinder(network, self.device, take, whole.mics.mean(0))
+        finder = TalkerFinder(self._network, self.device, take, whole.mics.mean(0))
         longest = max((min(span.stop, len(take.power)) - span.start for span in spans), default=1)
         frames = longest // math.ceil(longest / CROWD_FRAMES)
         starts = [_tiles(take, span, frames) if finder.can_tell_apart else [] for span in spans]
@@ -139,7 +142,7 @@ class Localizer:
         if not any(heard):
             return None, tuple(reasons[:1])
         found = consensus([found for found in heard if found])
-        return replace(found, warnings=take.notes + found.warnings), ()
+        return found.warned(take.notes), ()
 
     def _hear(self, clip: np.ndarray, layout: Layout, whole: Layout) -> Found | None:
         """None for background noise. A channel may fail, or a recorder stop, for just a while."""
@@ -153,7 +156,7 @@ class Localizer:
         if moving.all() and not mending.notes:
             return found
         found = self._place(mending.apply(clip), layout.subset(mending.kept), whole)
-        return found and replace(found, warnings=mending.notes + found.warnings)
+        return found and found.warned(mending.notes)
 
     def _place(self, clip: np.ndarray, layout: Layout, whole: Layout) -> Found | None:
         """A steady or faint sound counts only if it comes from one place."""
@@ -164,7 +167,7 @@ class Localizer:
             return None
         faint, compact = change < FAINT, is_compact(layout)
         centre = (layout if compact else whole).mics.mean(0)
-        finder = PositionFinder(self.model.network, self.device, centre)
+        finder = PositionFinder(self._network, self.device, centre)
         if compact:
             found = find_direction(clip, layout, faint)
         elif (axis := mirror_axis(layout.mics)) is not None:

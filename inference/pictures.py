@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Rectangle
 
 from ..acoustics import Layout
+from ..acoustics.nodes import compact_arrays
 from ..processing.bearing import is_compact
 from ..support.files import replacing
 from .answers import Extent, Found, Talker, Window, extent_of
@@ -52,13 +53,23 @@ def _floor_plan(
     figure.colorbar(image, ax=axes, label="log₁₀ probability, relative to the peak")
     x, y, _ = layout.mics.T
     axes.scatter(x, y, 26, "white", edgecolors="0.2", label="microphone", zorder=3)
-    for mic, point in enumerate([] if is_compact(layout) else layout.mics[:, :2]):
-        label = literal(layout.label(mic))
-        axes.annotate(label, point, (3, 3), textcoords="offset points", size=7, color="0.3")
+    for label, point in [] if is_compact(layout) else _node_labels(layout):
+        axes.annotate(literal(label), point, (3, 3), textcoords="offset points", size=7, c="0.3")
     if layout.room is not None and extent != extent_of(layout):
         axes.add_patch(Rectangle((0, 0), *layout.room[:2], fill=False, color="0.2", label="room"))
     axes.set(xlabel="x (m)", ylabel="y (m)", xlim=extent[:2], ylim=extent[2:])
     return figure, axes
+
+
+def _node_labels(layout: Layout) -> list[tuple[str, tuple[float, float]]]:
+    """A small array has its recorder's name, since its microphones' own would overlap."""
+    arrays, labels = compact_arrays(layout), []
+    named = {name: mics for name, mics in layout.recorder_mics().items() if tuple(mics) in arrays}
+    alone = np.setdiff1d(range(len(layout.mics)), [mic for array in arrays for mic in array])
+    for label, mics in [*named.items(), *((layout.label(mic), [mic]) for mic in alone)]:
+        x, y, _ = layout.mics[mics].max(0)
+        labels.append((label, (x, y)))
+    return labels
 
 
 def _titled(figure: Figure, axes: Axes, title: str) -> Figure:

@@ -10,8 +10,7 @@ from ..acoustics import Layout
 from ..acoustics.layout import MIN_NODES
 from ..acoustics.nodes import compact_arrays
 from ..acoustics.zones import mirror_axis
-from ..networks import Network
-from ..networks.locating import Nodes
+from ..networks.locating import LocalizerNetwork, Nodes
 from ..processing.activity import loudest_part
 from ..processing.bearing import angle_between
 from ..processing.search import beyond, heightened, widened
@@ -37,12 +36,13 @@ ADVICE = (
     "The clocks may not be synchronized; for separate recorders, set 'synchronized: false'.",
 )
 UNSURE = "No position fits well: check the channel order, the positions and 'synchronized'."
+ONE_CLOCK = "This model needs one clock, and the recorders have their own: try the default model."
 OUTSIDE = "The sound comes from outside the room in the layout: check the room's size and origin."
 
 
 @dataclass
 class PositionFinder:
-    network: Network
+    network: LocalizerNetwork
     device: torch.device
     centre: np.ndarray  # from which directions are seen
 
@@ -59,6 +59,8 @@ class PositionFinder:
         has_more = layout.synchronized or _has_bearings(layout)
         if has_more and (wider := self._look_further(clip, layout, found)):
             found = wider if layout.room is None else self._in_or_out(found, wider, layout)
+        if self.network.needs_one_clock and not layout.synchronized:
+            found = found.warned((ONE_CLOCK,))
         return self._allow_for_a_mistake(clip, layout, found)
 
     def find_within(self, clip: np.ndarray, layout: Layout) -> Found:
@@ -86,7 +88,7 @@ class PositionFinder:
         assert found.position
         if radius <= found.radius:
             return found
-        spanned = _spanned(radius, math.dist(found.position, self.centre[:2]))
+        spanned = degrees_spanned(radius, math.dist(found.position, self.centre[:2]))
         return replace(found, radius=radius, azimuth_error=max(found.azimuth_error, spanned))
 
     def _look_up_and_down(
@@ -184,12 +186,12 @@ def _direction(
     half_cell = np.degrees(abs(cells[1, 1] - cells[0, 0]) / 2 / (abs(cells) + 1e-9))
     off = angle_between(np.angle(cells, deg=True), azimuth) + half_cell
     mapped = np.quantile(off, 0.9, weights=heatmap, method="inverted_cdf")
-    return azimuth, min(_spanned(radius, abs(place)), float(mapped))
+    return azimuth, min(degrees_spanned(radius, abs(place)), float(mapped))
 
 
-def _spanned(radius: float, distance: float) -> float:
+def degrees_spanned(radius: float, distance: float) -> float:
     """The degrees to either side that a circle covers."""
-    return math.degrees(math.asin(radius / distance)) if radius < distance else 180.0
+    return 180.0 if radius >= distance else math.degrees(math.asin(radius / distance))
 
 
 def _above_or_below(layout: Layout, height: float) -> float:

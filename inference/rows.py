@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..acoustics import Layout
-from ..acoustics.zones import towards_plus_x
+from ..acoustics.zones import mirror_axis, towards_plus_x
 from ..processing.search import beyond, widened
 from .answers import Found, cell_centres, extent_of
 from .positions import NEAR_WALL, PositionFinder
@@ -20,27 +20,20 @@ def find_beside_row(
     finder: PositionFinder, clip: np.ndarray, layout: Layout, axis: float, faint: bool
 ) -> Found | None:
     """Searches one side, and then asks which sides have room. `axis` is the row's direction."""
-    # Places on the floor plan are complex numbers here, so that turning them is a product.
-    along = np.exp(1j * math.radians(towards_plus_x(axis)))
-    centre = layout.mics.mean(0) @ [1, 1j, 0]
+    centre, along = _row(layout, axis)
     turned = _one_side(layout, centre, along)
     found = replace(finder, centre=np.zeros(3)).find_within(clip, turned)
     if faint and found.warnings:
         return None
     assert found.position
     place = complex(*found.position)
-    sides = [centre + along * side for side in (place, place.conjugate())]
-    while layout.room is None and max(_beyond(layout, side) for side in sides) > 0:
-        layout = widened(layout)
-    # The side deeper in the room or, as for a compact line, that towards +y.
-    likelier, mirror = sorted(sides, key=lambda side: round(_beyond(layout, side), 2))
+    likelier, *mirror = possible_sides(centre + along * place, found.radius, layout)
+    layout = _holding_both_sides(layout, likelier, axis)
 
     extent = extent_of(layout)
     cells = (cell_centres(extent, MAP_SHAPE) - centre) / along
     origin = finder.centre @ [1, 1j, 0]
-    azimuth, mirror_azimuth = (
-        float(np.angle(s - origin, deg=True) % 360) for s in (likelier, mirror)
-    )
+    azimuth, *mirrored = (float(np.angle(s - origin, deg=True) % 360) for s in (likelier, *mirror))
     found = replace(
         found,
         position=(float(likelier.real), float(likelier.imag)),
@@ -48,12 +41,41 @@ def find_beside_row(
         extent=extent,
         azimuth=azimuth,
     )
-    apart = float(abs(likelier - mirror))
-    if _beyond(layout, mirror) > NEAR_WALL or apart <= found.radius:
+    if not mirror:
         return found
     warnings = (*found.warnings, BOTH_SIDES)
-    radius = found.radius + apart
-    return replace(found, radius=radius, mirror_azimuth=mirror_azimuth, warnings=warnings)
+    radius = found.radius + abs(likelier - mirror[0])
+    return replace(found, radius=radius, mirror_azimuth=mirrored[0], warnings=warnings)
+
+
+def possible_sides(place: complex, radius: float, layout: Layout) -> list[complex]:
+    """The place or, beside a row, the sides that a talker may be on: the likelier first."""
+    axis = mirror_axis(layout.mics)
+    if axis is None:
+        return [place]
+    layout = _holding_both_sides(layout, place, axis)
+    # The side deeper in the room or, as for a compact line, that towards +y.
+    sides = sorted(_sides(layout, place, axis), key=lambda side: round(_beyond(layout, side), 2))
+    is_one = _beyond(layout, sides[1]) > NEAR_WALL or abs(sides[0] - sides[1]) <= radius
+    return sides[:1] if is_one else sides
+
+
+def _row(layout: Layout, axis: float) -> tuple[complex, complex]:
+    """Its centre and direction. Places are complex numbers here, so that turning is a product."""
+    return layout.mics.mean(0) @ [1, 1j, 0], np.exp(1j * math.radians(towards_plus_x(axis)))
+
+
+def _sides(layout: Layout, place: complex, axis: float) -> list[complex]:
+    centre, along = _row(layout, axis)
+    beside = (place - centre) / along
+    return [complex(centre + along * (beside.real + way * abs(beside.imag))) for way in (1j, -1j)]
+
+
+def _holding_both_sides(layout: Layout, place: complex, axis: float) -> Layout:
+    sides = _sides(layout, place, axis)
+    while layout.room is None and max(_beyond(layout, side) for side in sides) > 0:
+        layout = widened(layout)
+    return layout
 
 
 def _beyond(layout: Layout, place: complex) -> float:

@@ -8,7 +8,6 @@ import torch
 
 from ..acoustics import SAMPLE_RATE, Layout
 from ..acoustics.layout import MIN_NODES
-from ..acoustics.zones import mirror_axis, towards_plus_x
 from ..networks.locating import LocalizerNetwork, Nodes
 from ..processing.activity import CHANGE, FRAMES_A_SECOND, change_in
 from ..processing.bearing import find_bearings, is_compact
@@ -16,13 +15,14 @@ from ..processing.search import beyond, widened
 from ..processing.takes import Take
 from .answers import AGREEING_METRES, Found, cell_centres, consensus, extent_of, place_of, reach_of
 from .directions import direction_answer
-from .positions import NEAR_WALL
-from .rows import BOTH_SIDES
+from .positions import degrees_spanned
+from .rows import BOTH_SIDES, possible_sides
 
 SMALL_BOX = 6.0  # metres; with no room, a search box that is shorter is doubled
 MAP_SHAPE = (80, 80)
 DEVIATIONS_IN_RADIUS = 2.146  # 90 % of a round normal distribution
 SURE_ODDS = 2.0
+GHOST_ODDS = 3.5  # audio that does not fit its layout gives false talkers of up to these
 # Every clip is a chance for a ghost, so a talker's log-odds must add up to this times the logarithm
 # of the number of clips.
 ODDS_A_CLIP = 1.5
@@ -71,12 +71,8 @@ class TalkerFinder:
 
     def find(self, clip: np.ndarray, first_frame: int) -> list[Heard]:
         """Those in one of the take's clips."""
-        heard, notes = (
-            self._find(clip, self.take.start + first_frame / FRAMES_A_SECOND),
-            self.take.notes,
-        )
-        noted = [replace(one.found, warnings=notes + one.found.warnings) for one in heard]
-        return [replace(one, found=found) for one, found in zip(heard, noted, strict=True)]
+        heard = self._find(clip, self.take.start + first_frame / FRAMES_A_SECOND)
+        return [replace(one, found=one.found.warned(self.take.notes)) for one in heard]
 
     def _find(self, clip: np.ndarray, start: float) -> list[Heard]:
         """A steady sound has no talkers."""
@@ -106,22 +102,24 @@ class TalkerFinder:
             layout = widened(layout)
         audio = torch.from_numpy(clip)[None].to(self.device)
         slots = self.network.all_talkers(audio, Nodes.from_layouts([layout], self.device))
-        heard = []
-        for slot in (slots.chance[0] > 0.5).nonzero()[:, 0].tolist():
+        heard: list[Heard] = []
+        likeliest_first = slots.chance[0].argsort(descending=True, stable=True)
+        for slot in likeliest_first[: int((slots.chance[0] > 0.5).sum())].tolist():
             place, radius = complex(*slots.position[0, slot].tolist()), float(slots.radius[0, slot])
             log_odds = float(slots.chance[0, slot].logit(1e-6))
             seconds = middle if slots.seconds is None else start + float(slots.seconds[0, slot])
-            heard.append(Heard.of(self._answer(place, radius, layout), log_odds, seconds))
+            one = Heard.of(self._answer(place, radius, layout), log_odds, seconds)
+            if all(abs(one.place - other.place) > AGREEING_METRES for other in heard):
+                heard.append(one)
         return heard
 
     def _answer(self, place: complex, radius: float, layout: Layout) -> Found:
         origin, extent = complex(*self.centre[:2]), extent_of(layout)
-        sides = _sides(place, radius, layout)
+        sides = np.array(possible_sides(place, radius, layout))
         cells = cell_centres(extent, MAP_SHAPE)
         deviation = np.fmax(radius / DEVIATIONS_IN_RADIUS, abs(cells[1, 1] - cells[0, 0]) / 2)
         heatmap = np.exp(-0.5 * (abs(cells[..., None] - sides) / deviation) ** 2).sum(-1) + 1e-30
         azimuth, *mirror = (np.angle(sides - origin, deg=True) % 360).tolist()
-        metres = abs(place - origin)
         return Found(
             position=(float(sides[0].real), float(sides[0].imag)),
             radius=radius + float(abs(sides[0] - sides[-1])),
@@ -129,24 +127,10 @@ class TalkerFinder:
             extent=extent,
             warnings=(BOTH_SIDES,) * len(mirror),
             azimuth=azimuth,
-            azimuth_error=180.0 if radius >= metres else math.degrees(math.asin(radius / metres)),
+            azimuth_error=degrees_spanned(radius, abs(place - origin)),
             mirror_azimuth=mirror[0] if mirror else None,
             origin=(origin.real, origin.imag),
         )
-
-
-def _sides(place: complex, radius: float, layout: Layout) -> np.ndarray:
-    """The place and, beside a row, its mirror image, as far as they may be: the likelier first."""
-    axis = mirror_axis(layout.mics)
-    if axis is None:
-        return np.array([place])
-    along = np.exp(1j * math.radians(towards_plus_x(axis)))
-    centre = layout.mics.mean(0) @ [1, 1j, 0]
-    beside = (place - centre) / along
-    sides = centre + along * (beside.real + np.array([1j, -1j]) * abs(beside.imag))
-    outside = beyond(layout, np.column_stack([sides.real, sides.imag])) * (layout.room is not None)
-    sides = sides[np.argsort(outside.round(2), kind="stable")]
-    return sides[:1] if outside.max() > NEAR_WALL or abs(sides[0] - sides[1]) <= radius else sides
 
 
 def gathered(clips: list[list[Heard]]) -> list[Heard]:
@@ -185,7 +169,7 @@ def with_main(main: Heard | None, talkers: list[Heard], layout: Layout) -> list[
     same = [one for one in talkers if are_same(one.found, main.found)]
     if not same:
         if len(talkers) > 1 or (talkers and _overrules(talkers[0], main.found, layout)):
-            return talkers
+            return talkers if bear_out_layout(talkers) else _doubted(talkers, main.found)
         return [main]
     first = min(same, key=lambda one: abs(one.place - main.place))
     others = [one for one in talkers if one is not first]
@@ -195,7 +179,17 @@ def with_main(main: Heard | None, talkers: list[Heard], layout: Layout) -> list[
     if main.found.position and moved <= first.found.radius:
         # The same place, but only the search for all knows how sure that is in a crowd.
         first = replace(first, found=replace(first.found, position=main.found.position))
-    return [first, *others]
+    everyone = [first, *others]
+    return everyone if bear_out_layout(talkers) else _doubted(everyone, main.found)
+
+
+def bear_out_layout(talkers: list[Heard]) -> bool:
+    return any(one.log_odds > GHOST_ODDS for one in talkers)
+
+
+def _doubted(talkers: list[Heard], main: Found) -> list[Heard]:
+    """Only the search for one sound can tell that the channels or the clocks are wrong."""
+    return [replace(one, found=one.found.warned(main.warnings)) for one in talkers]
 
 
 def _overrules(talker: Heard, main: Found, layout: Layout) -> bool:

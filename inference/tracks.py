@@ -4,6 +4,7 @@ Answers are first chained as if anyone might walk. A chain is then cut where it 
 it does when someone else takes a turn, and its pieces go to whoever was last heard there.
 """
 
+from bisect import bisect
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .answers import AGREEING_METRES, Found, Talker, Window, consensus, reach_of
-from .talkers import Heard, same_reach
+from .talkers import FURTHEST_SAME, Heard, same_reach
 
 WALKING_SPEED, LONGEST_STEP = 1.6, 2.2  # m/s; metres between two answers
 LONGEST_PAUSE = 2.5  # seconds, after which nobody is followed
@@ -21,6 +22,7 @@ WALKER_ERROR = 0.03  # metres that the moment of an answer adds to its radius
 TURNING_STEPS = 3
 SMEAR = 0.8  # metres of a walker's path that may come out as two talkers in one window
 LONE_ODDS = 3.0  # that it takes to be named for one window alone
+LOST_RADII = 2.0  # a vague answer may be moved by so many of its radii
 
 
 class Sighting(NamedTuple):
@@ -41,7 +43,7 @@ def follow(
     """
     sightings = [
         [Sighting(window, rank, one) for rank, one in enumerate(_without_smears(talkers))]
-        for window, talkers in sorted(heard.items())
+        for window, talkers in sorted(_bridged(heard).items())
     ]
     pieces = [piece for chain in _chains(sightings) for piece in _cut(chain)]
     people = _people([_at_middles(piece, windows) for piece in pieces])
@@ -60,6 +62,30 @@ def follow(
         talkers = tuple(by_rank[rank] for rank in sorted(by_rank))
         track[window] = replace(windows[window].answered(mains[window]), talkers=talkers)
     return track, everyone
+
+
+def _bridged(heard: dict[int, list[Heard]]) -> dict[int, list[Heard]]:
+    """A window with little but echoes has a vague answer, which may be metres off.
+
+    If nobody could have walked there, it is put between the sure answers round it.
+    """
+    mains = {window: main for window, (main, *_) in heard.items() if main.found.position}
+    sure = sorted(window for window, main in mains.items() if main.found.radius <= AGREEING_METRES)
+    bridged = dict(heard)
+    for window, main in mains.items():
+        after = bisect(sure, window)
+        around = [mains[other] for other in sure[max(0, after - 1) : after + 1]]
+        around = [one for one in around if abs(one.seconds - main.seconds) <= LONGEST_PAUSE]
+        is_vague = main.found.radius > FURTHEST_SAME and len(heard[window]) == 1
+        if not (is_vague and around and _can_walk(around[0], around[-1], LONGEST_STEP)):
+            continue
+        seconds = np.array([one.seconds for one in around])
+        place = complex(np.interp(main.seconds, seconds, [one.place for one in around]))
+        walked = WALKING_SPEED * abs(seconds - main.seconds).min() + AGREEING_METRES
+        if walked < abs(place - main.place) < LOST_RADII * main.found.radius:
+            found = _moved(main.found, place, main.place)
+            bridged[window] = [replace(main, found=found, place=place)]
+    return bridged
 
 
 def _stands_alone(sighting: Sighting) -> bool:
@@ -160,7 +186,7 @@ def _on_path(moment: float, seconds: np.ndarray, places: np.ndarray) -> complex:
 
 
 def _moved(found: Found, place: complex, heard_at: complex) -> Found:
-    """The walker may have turned, so the radius grows by half of the move."""
+    """The path may have bent, so the radius grows by half of the move."""
     azimuth = float(np.angle(place - complex(*found.origin), deg=True) % 360)
     radius = found.radius + WALKER_ERROR + abs(place - heard_at) / 2
     return replace(found, position=(place.real, place.imag), azimuth=azimuth, radius=radius)

@@ -52,6 +52,7 @@ class CrowdExample(Protocol):
 class LocalizerNetwork(Network):
     task = "localize"
     told = "room size, node positions and their error, height range"
+    needs_one_clock = False  # if so, `locate` warns of separate clocks
 
     def forward(self, audio: Tensor, nodes: Nodes) -> Location:
         raise InputError(f"{type(self).__name__} needs a method 'forward(audio, nodes)'.")
@@ -60,9 +61,8 @@ class LocalizerNetwork(Network):
         """A network that can tell several talkers apart replaces this."""
         return Talkers.of_one(self(audio, nodes))
 
-    @classmethod
-    def finds_all(cls) -> bool:
-        return cls.all_talkers is not LocalizerNetwork.all_talkers
+    def finds_all(self) -> bool:
+        return type(self).all_talkers is not LocalizerNetwork.all_talkers
 
     def __call__(self, audio: Tensor, nodes: Nodes) -> Location:
         found, batch = super().__call__(audio, nodes), len(audio)

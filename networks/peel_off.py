@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool1d
 
-from ..acoustics.stft import istft, power_of, stft
+from ..support.errors import require
 from .correlation import at_lags, block_spectra, cross_correlations, lag_axis, lag_count
 from .locating import (
     LocalizerNetwork,
@@ -18,8 +18,8 @@ from .locating import (
     mean_distances,
     pick,
 )
+from .whitening import whitened_onsets
 
-ONSET_FRAME, ONSET_RISE = 256, 2.0  # a bin counts as far as its power has just risen so many times
 CLIP_DEVIATIONS = 6.0
 GRID_STEP, MAX_SIDE, HEIGHTS = 0.08, 128, 4
 MOST_NODES = 16  # the first so many are used, since pairs grow with the square
@@ -28,24 +28,25 @@ MOST_TALKERS = 8
 
 @dataclass
 class PeelOffOptions:
-    # A peak is a talker if it is so many of the map's deviations above its mean. Chosen on
-    # validation scenes.
-    threshold: float = 4.5
+    # Chosen on validation scenes.
+    rise: float = 3.0  # of a bin's power, at which it counts by half
+    threshold: float = 4.5  # of the map's deviations above its mean, from which a peak is a talker
+
+    def __post_init__(self) -> None:
+        require(self.rise >= 0, "peel-off's rise must not be negative.")
 
 
 class PeelOff(LocalizerNetwork):
     """Onset-weighted correlations of all pairs, clipped and summed over a grid."""
 
     Options = PeelOffOptions
+    needs_one_clock = True
 
     def forward(self, audio: Tensor, nodes: Nodes) -> Location:
         return from_position(self.all_talkers(audio, nodes).position[:, 0], nodes)
 
     def all_talkers(self, audio: Tensor, nodes: Nodes) -> Talkers:
-        spectrum = stft(audio / (audio.std(-1, keepdim=True) + 1e-20), ONSET_FRAME)
-        power = power_of(spectrum) + 1e-5
-        onsets = (1 - ONSET_RISE * power.roll(1, dims=-2) / power).clamp(min=0)
-        signals = istft(spectrum * onsets * power.rsqrt(), audio.shape[-1])
+        signals = whitened_onsets(audio, self.options.rise)
         return _peel_off(signals, nodes, self.options.threshold)
 
 

@@ -96,6 +96,7 @@ class Tdoa(LocalizerNetwork):
     """Each pair's delay, and the place that fits them by least squares with a bounded loss."""
 
     Options = TdoaOptions
+    needs_one_clock = True
 
     def forward(self, audio: Tensor, nodes: Nodes) -> Location:
         nodes = nodes._replace(mics=nodes.mics[:, :MOST_NODES], synchronized=True)

@@ -7,6 +7,7 @@ from typer import Option
 
 from ...acoustics import Layout
 from ...support.files import to_json
+from ...support.imports import lasting_imports
 from .options import Json, LayoutFile, ModelOption, RecordingPath
 
 
@@ -23,7 +24,8 @@ def locate(
 ) -> None:
     """Find the talkers in a recording."""
     room = Layout.from_file(layout)
-    from ...inference.locate_command import locate_file
+    with lasting_imports():
+        from ...inference.locate_command import locate_file
 
     result = locate_file(recording, room, model, window, plot, out)
     if json:
@@ -41,7 +43,7 @@ def locate(
         for talker in result["talkers"]:
             print(f"  {talker['name']}: {_describe(talker)}")
     if result.get("zones"):
-        print("\n# For the layout, so that `soundfence fence` separates them:\nzones:")
+        print("\n# For the layout, in place of its zones, so that `fence` separates them:\nzones:")
         for name, zone in result["zones"].items():
             print(f"  {name}: {{azimuth: {zone['azimuth']}}}")
 

@@ -106,6 +106,10 @@ class PairMap(LocalizerNetwork):
         """Only delays tell talkers apart, and those need one clock."""
         return self.crowd(audio, nodes) if nodes.synchronized else super().all_talkers(audio, nodes)
 
+    def finds_all(self) -> bool:
+        """Untrained, as in older model files, that search adds false talkers to a lone one."""
+        return self.crowd.judge.has_learnt
+
     def loss(self, batch: LocalizationExample) -> Tensor:
         if isinstance(batch, CrowdExample):
             return self.crowd.loss(batch)

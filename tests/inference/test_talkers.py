@@ -1,13 +1,16 @@
 """Several talkers: at once, in turn, from a compact array, and from window to window."""
 
+import copy
 import csv
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
+import torch
 import yaml
 
 from soundfence.acoustics import Layout
@@ -17,8 +20,11 @@ from soundfence.inference import Found, Localizer, Window
 from soundfence.inference.answers import Talker
 from soundfence.inference.directions import separating_zones
 from soundfence.inference.model_files import Model
-from soundfence.inference.talkers import Heard
+from soundfence.inference.pictures import answer_plan
+from soundfence.inference.talkers import Heard, with_main
 from soundfence.inference.tracks import follow
+from soundfence.networks import Talkers
+from soundfence.networks.pair_map.crowd import Crowd
 from soundfence.networks.peel_off import PeelOff
 from soundfence.support.files import write_yaml
 
@@ -48,6 +54,50 @@ def test_three_who_talk_at_once(given, localizer, together):
     assert_everyone([one.position for one in found], SEATS)
     for one in found:
         assert one.radius < 0.3 and one.heatmap.sum() == pytest.approx(1) and not one.warnings
+
+
+def test_many_exact_nodes_claim_no_more_than_half_a_sample(localizer, together):
+    mics = np.random.default_rng(5).uniform([0.4, 0.4, 0.8], [5.6, 4.6, 1.8], (16, 3))
+    layout = Layout.from_dict({"room": ROOM, "mics": mics, "position_error": 0})
+    found = localizer.locate_all(together(SEATS[:2], mics, 2), 16000, layout)
+    assert_everyone([one.position for one in found], SEATS[:2], 0.02)
+    assert min(one.radius for one in found) > 0.0099
+
+
+@pytest.mark.parametrize("model", ["tdoa", "peel-off"])
+def test_baselines_that_need_one_clock_say_so(model, together):
+    audio, baseline = together(SEATS[:1], seconds=1), Localizer.load(model)
+    apart = Layout.from_dict({"room": ROOM, "mics": MICS, "synchronized": False})
+    assert "needs one clock" in " ".join(baseline.locate(audio, 16000, apart).warnings)
+    assert not baseline.locate(audio, 16000, LAYOUT).warnings
+
+
+def test_a_pair_map_that_never_met_a_crowd_answers_as_locate_does(localizer, together):
+    network = copy.deepcopy(localizer.model.network)
+    network.crowd = Crowd()
+    older, audio = Localizer(Model("pair-map", network)), together(SEATS[:2], seconds=2)
+    (found,) = older.locate_all(audio, 16000, LAYOUT)
+    assert found.position == older.locate(audio, 16000, LAYOUT).position
+
+
+def test_answers_within_30_cm_are_one_talker(together):
+    class Stammering(PeelOff):
+        def all_talkers(self, audio, nodes):
+            places = torch.tensor([[[1.6, 1.5], [1.5, 1.5], [4.4, 3.6]]])
+            return Talkers(places, torch.full((1, 3), 0.02), torch.tensor([[0.9, 0.99, 0.98]]))
+
+    localizer = Localizer(Model("stammering", Stammering()))
+    found = localizer.locate_all(together(SEATS[:1], seconds=1), 16000, LAYOUT)
+    assert_everyone([one.position for one in found], SEATS[:2], 0.01)
+
+
+def test_the_picture_names_a_small_array_once():
+    mics = [[1, 1, 1], [1.1, 1, 1], [1, 1.1, 1], [4, 3, 1]]
+    recorders = {"table": [1, 2, 3], "phone": [4]}
+    layout = Layout.from_dict({"room": ROOM, "mics": mics, "recorders": recorders})
+    found = replace(heard_at(2 + 2j).found, heatmap=np.ones((4, 4)))
+    labels = answer_plan(layout, found, [], []).axes[0].texts
+    assert [label.get_text() for label in labels] == ["table", "4"]
 
 
 def test_the_classical_method_finds_two(together):
@@ -124,16 +174,47 @@ def test_a_walker_is_one_track(localizer):
     assert {talker.name for span in track for talker in span.talkers} == {"talker1"}
 
 
-def names_of(*windows):
+def heard_at(place, seconds=0, radius=0.05, log_odds=5, warnings=()):
+    found = Found((place.real, place.imag), radius, np.zeros(0), (0, 9, 0, 9), warnings, 0, 1)
+    return Heard.of(found, log_odds, seconds)
+
+
+def track_of(*windows, radii=None):
     """Each window of 0.5 s has its talkers' places, as x + iy."""
-
-    def heard(place, seconds):
-        found = Found((place.real, place.imag), 0.05, np.zeros(0), (0, 9, 0, 9), (), 0, 1)
-        return Heard.of(found, 5, seconds)
-
     spans = [Window(n / 2, n / 2 + 0.5) for n in range(len(windows))]
-    talkers = {n: [heard(at, n / 2 + 0.25) for at in own] for n, own in enumerate(windows) if own}
-    return ["".join(one.name[-1] for one in span.talkers) for span in follow(spans, talkers)[0]]
+    talkers = {
+        n: [heard_at(at, n / 2 + 0.25, (radii or {}).get(n, 0.05)) for at in own]
+        for n, own in enumerate(windows)
+        if own
+    }
+    return follow(spans, talkers)[0]
+
+
+def names_of(*windows):
+    return ["".join(one.name[-1] for one in span.talkers) for span in track_of(*windows)]
+
+
+@pytest.mark.parametrize(
+    ("place", "radius", "expected"),
+    [(1 + 3j, 2.2, 1), (1 + 0.4j, 2.2, 1 + 0.4j), (1 + 3j, 0.5, 1 + 3j), (1 + 5j, 1.2, 1 + 5j)],
+    ids=["lost", "within a step", "sure", "someone else"],
+)
+def test_only_a_lost_window_is_put_on_a_walkers_path(place, radius, expected):
+    middle = track_of([0], [0.5], [place], [1.5], [2], radii={2: radius})[2]
+    assert complex(*middle.position) == pytest.approx(expected) and middle.radius >= radius
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_faint_talkers_keep_the_warning_that_the_layout_may_be_wrong(count):
+    main = heard_at(3 + 3j, radius=4, warnings=("order",))
+    ghosts = [heard_at(place, log_odds=2.4) for place in (1 + 1j, 5 + 1j)[:count]]
+    assert {one.found.warnings for one in with_main(main, ghosts, LAYOUT)} == {("order",)}
+
+
+def test_sure_talkers_show_that_the_layout_is_right():
+    mixed_up = heard_at(3 + 3j, radius=4, warnings=("order",))
+    talkers = [heard_at(1 + 1j), heard_at(5 + 1j)]
+    assert [one.found.warnings for one in with_main(mixed_up, talkers, LAYOUT)] == [(), ()]
 
 
 def test_neighbours_who_take_turns_are_not_one_walker():

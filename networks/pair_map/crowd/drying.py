@@ -2,11 +2,12 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-from ....acoustics.stft import istft, power_of, stft
+from ....acoustics.stft import istft, stft
+from ....processing.covariance import covariance, floored, loaded, mean_power
+from ....processing.dereverberation import with_past
 
-FRAME, DELAY = 256, 2  # samples; frames, within which sound counts as direct
+FRAME = 256  # shorter than a meeting's, since a clip has few frames to fit a filter to
 MOST_WEIGHTS, MOST_TAPS = 64, 8  # of each bin's filter, over all nodes and for each
 FRAMES_A_WEIGHT = 6  # with fewer, a filter would learn the clip by heart
 FLOOR = 1e-4
@@ -20,11 +21,8 @@ def dried(audio: Tensor) -> Tensor:
     taps = min(MOST_TAPS, min(MOST_WEIGHTS, frames // FRAMES_A_WEIGHT) // len(audio))
     if not taps:
         return audio
-    past = torch.cat([pad(spectra, (DELAY + tap, 0))[..., :frames] for tap in range(taps)], dim=1)
-    power = power_of(spectra).mean(1, keepdim=True)
-    weighted = past * (power + FLOOR * power.mean(-1, keepdim=True) + 1e-12).reciprocal()
-    covariance = weighted @ past.mH
-    diagonal = covariance.diagonal(dim1=1, dim2=2)
-    diagonal += FLOOR * diagonal.real.mean(1, keepdim=True) + 1e-12
-    echoes = torch.linalg.solve(covariance, weighted @ spectra.mH).mH @ past
+    stacked, mics = with_past(spectra, taps), len(audio)
+    statistics = covariance(stacked, 1 / floored(mean_power(spectra), FLOOR))[:, mics:]
+    prediction = torch.linalg.solve(loaded(statistics[..., mics:], FLOOR), statistics[..., :mics])
+    echoes = prediction.mH @ stacked[:, mics:]
     return istft((spectra - echoes).permute(1, 2, 0), audio.shape[-1], power=0.5)

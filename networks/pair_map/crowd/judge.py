@@ -38,6 +38,11 @@ class Judge(nn.Module):
         # Changes to the logit and the log radius.
         self.output = mlp(3 * WIDTH + 1, WIDTH, 2, start_at_zero=True)
 
+    @property
+    def has_learnt(self) -> bool:
+        *_, last_weight, _ = self.output.parameters()
+        return bool(last_weight.any())
+
     def forward(self, found: Candidate, clues: Clues, space: Space) -> Verdict:
         of_pairs = _over_others(self.pair(clues.pairs))
         own = clues.own[:, None].expand(-1, len(space.mics), -1)

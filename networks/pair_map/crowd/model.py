@@ -25,6 +25,7 @@ CHANNELS = 16
 # Training scenes nearly all have some error in their positions or their speed of sound. With none,
 # this share of the learned radius holds 90 % of validation talkers. It rises to 1 at TAPE_METRES.
 EXACT_SHARE, TAPE_METRES = 0.58, 0.02
+LEAST_RADIUS = 0.01  # metres: half a sample, since arrivals are whole ones
 
 
 class Crowd(nn.Module):
@@ -39,7 +40,7 @@ class Crowd(nn.Module):
             _, found, verdict = self._analyse(heard, Space(nodes, scene))
             inexact = (nodes.error[scene].max() / TAPE_METRES).clamp(max=1)
             radius = (EXACT_SHARE + (1 - EXACT_SHARE) * inexact) * verdict.log_radius.exp()
-            chance = verdict.logit.sigmoid()
+            radius, chance = radius.clamp(min=LEAST_RADIUS), verdict.logit.sigmoid()
             answers.append((verdict.position, radius, chance, found.middle / SAMPLE_RATE))
         return Talkers(*map(torch.stack, zip(*answers, strict=True)))
 
