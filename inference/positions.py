@@ -21,6 +21,7 @@ WIDENINGS = 3  # each doubles the search box
 LOST = 0.2
 SHARP_DEGREES = 15.0  # an answer with such a direction is not lost, however large its radius
 SHARP_METRES = 0.3  # an answer with such a radius fits well
+UNSURE_METRES = 0.2  # from this radius on, other heights are tried
 NEAR_WALL, NEAR_EDGE, ECHO_METRES = 0.1, 1.2, 0.3  # metres
 JUST_OUTSIDE = 0.5  # metres; as likely the echo of a talker who stands that near the wall
 # The chances that it takes to overrule the room in a layout, and to cast doubt on it.
@@ -204,7 +205,7 @@ def _may_be_higher_or_lower(found: Found, height: float, layout: Layout) -> bool
     """Stated heights are believed. It takes enough microphones on one clock to tell a height."""
     if layout.source_height or not layout.synchronized or len(layout.mics) <= UNKNOWNS:
         return False
-    unsure = bool(found.warnings) or found.radius > SHARP_METRES
+    unsure = bool(found.warnings) or found.radius > UNSURE_METRES
     return unsure or _above_or_below(layout, height) > -NEAR_WALL
 
 
