@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..support.audio_file import is_audio, is_unread_format
+from ..support.audio_file import is_audio, is_media
 from ..support.errors import InputError, require
 from ..support.files import natural_key
 from .audio import channel_rows
@@ -58,7 +58,7 @@ def sound_files(folder: Path, wanted: int | None = None) -> list[Path]:
     files = list(filter(is_audio, folder.iterdir()))
     if wanted is None or len(files) < wanted:
         converted = {name for file in files for name in (file.stem, Path(file.stem).stem)}
-        media = filter(is_unread_format, folder.iterdir())
+        media = filter(is_media, folder.iterdir())
         files += [file for file in media if file.stem not in converted]
     return sorted(files, key=lambda file: natural_key(file.name))
 

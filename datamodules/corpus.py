@@ -13,7 +13,7 @@ import numpy as np
 
 from ..acoustics import SAMPLE_RATE, InputError
 from ..acoustics.audio import FRAME, resample
-from ..support.audio_file import AudioFile, is_audio, is_unread_format, unread_format
+from ..support.audio_file import CONVERT, AudioFile, is_audio, is_media
 from ..support.errors import require
 from ..support.progress import track
 from .speakers import find_speakers
@@ -111,7 +111,7 @@ def _load(piece: Piece, is_speech: bool) -> np.ndarray:
 
 def _inspect(path: Path, notes: Counter[str]) -> tuple[AudioFile, bytes] | None:
     """A usable file and a fingerprint of its sound. Reads as little of it as will tell."""
-    if is_unread_format(path):
+    if is_media(path):
         notes[f"in {path.suffix.lower()}, which is not read, skipped"] += 1
         return None
     try:
@@ -143,7 +143,7 @@ def _audio_files(folder: Path) -> list[Path]:
     found += [path for link in found if link.is_symlink() for path in link.rglob("*")]
     files = {str(path).lower(): path for path in sorted(found) if is_audio(path)}
     once = [path for name, path in sorted(files.items()) if name.rpartition(".")[0] not in files]
-    return once + sorted(filter(is_unread_format, found))
+    return once + sorted(filter(is_media, found))
 
 
 def _split_and_rest(folder: Path, file: AudioFile) -> tuple[str, tuple[str, ...]]:
@@ -160,8 +160,8 @@ def _index(folder: Path, is_speech: bool) -> dict[str, Speakers]:
     notes: Counter[str] = Counter()
     paths = _audio_files(folder)
     prints = dict(filter(None, (_inspect(path, notes) for path in track(paths, "Reading corpus"))))
-    if not prints and paths and is_unread_format(paths[-1]):
-        raise unread_format(paths[-1])
+    if not prints and paths and is_media(paths[-1]):
+        raise InputError(f"{paths[-1]} is in a format that is not read in a corpus; {CONVERT}.")
     require(prints, f"{folder} has no usable audio files.")
     files = list(prints) if is_speech else _without_copies(folder, prints, notes)
 

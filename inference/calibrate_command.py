@@ -1,6 +1,7 @@
 """What `soundfence calibrate` reads and writes."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,9 @@ def calibrate_file(path: Path, layout: Layout | None, out: Path) -> dict[str, An
         require_replaceable(output, MARK.encode(), "calibrate")
 
     result = calibrate(recording, layout)
+    if not layout and plan.exists():
+        stale = f"{plan} was not written by this run, and may not fit the new {audio.name}."
+        result = replace(result, notes=(*result.notes, stale))
     for note in result.notes:
         log.warning(note)
     with writing_to(out):

@@ -9,11 +9,12 @@ from ..acoustics import SAMPLE_RATE, Layout
 from ..acoustics.recording import Recording
 from ..processing.clocks import find_clocks
 from ..processing.retiming import Clock, retimed
-from ..processing.survey import Survey, bodies_of, survey
+from ..processing.survey import EVEN_SPREAD, ROUGH_ERROR, Survey, bodies_of, survey
 from ..processing.survey_arrivals import Arrivals, find_arrivals
+from ..processing.survey_fit import ARRIVAL_ERROR
 from ..processing.survey_places import Places, find_places
 from ..processing.tapes import Tape
-from ..support.audio_file import is_unread_format
+from ..support.audio_file import is_media
 from ..support.errors import require
 from ..support.progress import track
 
@@ -100,7 +101,7 @@ def _has_several_clocks(recording: Recording, layout: Layout | None) -> bool:
     if recording.starts or len(set(recording.recorders)) == 1:
         return False
     # Phones' files of different lengths share no clock, whatever a layout's default says.
-    from_phones = any(map(is_unread_format, recording.files)) and np.ptp(recording.lengths) > 0
+    from_phones = any(map(is_media, recording.files)) and np.ptp(recording.lengths) > 0
     return layout is None or not layout.synchronized or bool(from_phones)
 
 
@@ -185,12 +186,11 @@ def _telling_survey(
 
 
 def _surveyed(layout: Layout, found: Survey) -> Layout:
-    """An offset's error misleads a localizer as much as a position's, and so counts as one."""
+    """A localizer takes a synchronized layout's clocks for exact. An offset's error misleads it as
+    much as a position's, and so is added to that, as is a talker's sway."""
     of_mics = BOUND_DEVIATIONS * np.sqrt(np.square(found.mic_errors).mean(0))
-    of_offsets = np.sqrt(np.square(found.offset_errors).mean())
-    error = np.maximum(
-        of_mics if found.mistakes else of_mics.clip(max=layout.position_error), of_offsets
-    )
+    of_delays = EVEN_SPREAD * np.sqrt(np.square(found.offset_errors).mean() + ARRIVAL_ERROR**2)
+    error = np.hypot(of_mics, of_delays)
     mics = found.mics.round(4)
     mics = mics if layout.room is None else mics.clip(0, layout.room)
     return replace(layout, mics=mics, position_error=error.round(3), synchronized=True)
@@ -218,11 +218,17 @@ def _centred(clocks: dict[str, Clock], recording: Recording, places: Places) -> 
 
 def _mistake_notes(layout: Layout, found: Survey) -> list[str]:
     notes = []
-    for mic, *other in found.mistakes:
-        if other:
-            pair = f"{layout.label(mic)} and {layout.label(other[0])}"
+    for mics in found.mistakes:
+        if not mics:
+            notes.append(
+                "The microphones are further off than the layout's position_error allows, so "
+                f"±{ROUGH_ERROR:g} m was taken for it."
+            )
+        elif len(mics) == 2:
+            pair = " and ".join(map(layout.label, mics))
             notes.append(f"Microphones {pair} are swapped in the layout; they were changed back.")
         else:
+            (mic,) = mics
             (x, y, z), metres = found.mics[mic], np.linalg.norm(found.mics[mic] - layout.mics[mic])
             notes.append(
                 f"Microphone {layout.label(mic)} is {metres:.1f} m from where the layout has it, "

@@ -44,7 +44,10 @@ def positions_plan(before: Layout, after: Layout, found: Survey | None) -> Figur
         axes.scatter(
             found.places[:, 0], found.places[:, 1], 14, "C0", marker="x", lw=1, label="spoken from"
         )
-        was, now = before.position_error[:2].max(), after.position_error[:2].max()
+        was, now = (
+            before.position_error[:2].max(),
+            BOUND_DEVIATIONS * found.mic_errors[:, :2].mean(),
+        )
         title = f"Microphones, stated to ±{was:.2f} m and heard to ±{now:.2f} m"
     axes.set(xlabel="x (m)", ylabel="y (m)", aspect="equal")
     axes.set_title(title, size=11)

@@ -7,7 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ..acoustics import Layout
-from .survey_fit import ARRIVAL_ERROR, Fit, Linearized, Problem, fit_from, guesses, walking_path
+from .survey_fit import (
+    ARRIVAL_ERROR,
+    SETTLED,
+    Fit,
+    Linearized,
+    Problem,
+    fit_from,
+    guesses,
+    walking_path,
+)
 from .survey_places import Places
 
 TRIES, FINAL_TRIES, QUICK_TRIES = 32, 4, 8
@@ -18,13 +27,20 @@ OFFSET_ERROR, LEAST_ERROR, MISTYPED_ERROR = 10.0, 0.002, 1.5  # metres
 EVEN_SPREAD = 3**0.5  # errors that are spread evenly within ± this have a deviation of 1
 SUSPECT, SUSPECTS = 0.2, 3  # the doubt from which a mistake is sought, and in so many microphones
 MISTAKE_NATS, MOST_MISTAKES = 9.0, 2  # a mistake must explain the arrivals this much better
+# A layout that states no error claims a tape measure's. So often is that wrong, that little
+# evidence is needed to take it for a rough one.
+ROUGH_ERROR, ROUGH_NATS = 0.3, 1.0
 
 
 class Mistake(NamedTuple):
-    """One microphone far from where the layout has it, or two that it has the wrong way round."""
+    """One microphone far from where the layout has it, or two that it has the wrong way round.
+
+    With none, they are all further off than its `position_error` allows.
+    """
 
     mics: tuple[int, ...]
     problem: Problem  # with it mended
+    nats: float = MISTAKE_NATS
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,11 +65,11 @@ def survey(
     places = places.some(slice(max(FIRST_PLACES, MOST_ARRIVALS // len(recorders))))
     problem = _problem(places, layout, recorders, slope_errors)
     mistakes: list[tuple[int, ...]] = []
-    fit = _solve(problem, TRIES, FINAL_TRIES)
+    fit = _solve(problem)
     while len(mistakes) < MOST_MISTAKES and (mistake := _mistake(problem, fit)):
         mistakes.append(mistake.mics)
         problem = mistake.problem
-        fit = _solve(problem, TRIES, FINAL_TRIES)
+        fit = _solve(problem)
     return _summary(problem, fit, places, layout.speed_of_sound, tuple(mistakes))
 
 
@@ -89,11 +105,11 @@ def _problem(
     )
 
 
-def _solve(problem: Problem, tries: int, final_tries: int) -> Fit:
+def _solve(problem: Problem) -> Fit:
     first = problem.first(FIRST_PLACES)
-    fit = fit_from(first, guesses(first, tries))
+    fit = fit_from(first, guesses(first, TRIES))
     if len(problem.times) > FIRST_PLACES or problem.path.size:
-        return fit_from(problem, fit.unknowns[:final_tries])
+        return fit_from(problem, fit.unknowns[:FINAL_TRIES], SETTLED)
     return fit
 
 
@@ -104,7 +120,7 @@ def _mistake(problem: Problem, fit: Fit) -> Mistake | None:
     strain = np.square(problem.split(fit.unknowns[0] / problem.deviations)[0]).sum(1)
     doubts = misfits + strain / 50
     suspects = [mic for mic in np.argsort(-doubts)[:SUSPECTS].tolist() if doubts[mic] > SUSPECT]
-    if not suspects:
+    if not (possible := list(_possible_mistakes(problem, suspects))):
         return None
 
     def surprise(one: Problem, tries: int = QUICK_TRIES) -> float:
@@ -114,12 +130,17 @@ def _mistake(problem: Problem, fit: Fit) -> Mistake | None:
         freedom = np.linalg.slogdet(equations.stiffness[0])[1] / 2 + np.log(one.deviations).sum()
         return float(equations.cost[0] + freedom)
 
-    scored = [(surprise(one.problem), one) for one in _possible_mistakes(problem, suspects)]
+    scored = [(surprise(one.problem) + one.nats, one) for one in possible]
     least, best = min(scored, key=lambda pair: pair[0])
-    return best if least + MISTAKE_NATS < surprise(problem, TRIES) else None
+    return best if least < surprise(problem, TRIES) else None
 
 
 def _possible_mistakes(problem: Problem, suspects: list[int]) -> Iterator[Mistake]:
+    moves, rough = slice(3 * problem.bodies.shape[1]), ROUGH_ERROR / EVEN_SPREAD
+    if problem.deviations[moves].min() < rough / 2:
+        deviations = problem.deviations.copy()
+        deviations[moves] = deviations[moves].clip(rough)
+        yield Mistake((), replace(problem, deviations=deviations), ROUGH_NATS)
     single = [mic for mic in suspects if problem.bodies[:, problem.bodies[mic].argmax()].sum() == 1]
     for mic in suspects:
         deviations, body = problem.deviations.copy(), problem.bodies[mic].argmax()

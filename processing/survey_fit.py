@@ -19,12 +19,18 @@ KNOT_ERROR = 3.0  # only holds still a corner that no moment fits
 WALL_ERROR = 0.1  # by which a place may lie outside the box
 DAMPING = 4.0  # per square metre, so that no step is much over half a metre
 GRID = 16  # points along each side of the box
+# As a share of the box. At half, places would start level with microphones of unknown height, and
+# no step leads out of that plane.
+START_HEIGHT = 0.6
 # The arrivals' error is taken as large at first, and falls from step to step.
 ROUGH, CLOSE = np.geomspace(0.4, 0.06, 12), np.geomspace(0.2, ARRIVAL_ERROR, 18)
+SETTLED = np.r_[CLOSE, np.full(24, ARRIVAL_ERROR)]  # a walk's many places take longer to settle
+LATE_SHARE = 0.4  # of that error, for late arrivals: echoes would otherwise swell the whole shape
 # A microphone's distance goes as this power of its clarity, give or take this in its logarithm.
 CLARITY_POWER, CLARITY_ERROR = -2.8, 0.7
 NEAR_METRES = 0.3  # nearer than this, clarity grows no more
 SPREAD = (0.4, 0.4, 0.29)  # of the places round the centre, as shares of the box
+MOMENTS_A_PLACE = 20  # of a walker, in the three seconds that it takes to get somewhere else
 CLARITY_PLACES = 4  # more count as this many, since the power differs from room to room
 
 
@@ -81,7 +87,7 @@ def _on_one_clock(problem: Problem, unknowns: np.ndarray) -> tuple[np.ndarray, n
     return problem.mics + moves, problem.arrivals - clocks
 
 
-def _echo_likeness(misses: np.ndarray, error: float) -> np.ndarray:
+def _echo_likeness(misses: np.ndarray, error: np.ndarray | float) -> np.ndarray:
     """From 0 to 1: Geman and McClure's loss."""
     return misses**2 / (misses**2 + (ECHO_DEVIATIONS * error) ** 2)
 
@@ -90,7 +96,9 @@ def search_places(problem: Problem, unknowns: np.ndarray, error: float) -> Fit:
     """Puts each place at its best point of a grid."""
     low, high = problem.box
     sides = np.linspace(low[:2], high[:2], 2 * GRID + 1)[1::2].T
-    points = np.stack(np.meshgrid(*sides, (low[2] + high[2]) / 2), axis=-1).reshape(-1, 3)
+    points = np.stack(
+        np.meshgrid(*sides, low[2] + START_HEIGHT * (high[2] - low[2])), axis=-1
+    ).reshape(-1, 3)
     trust, places = problem.trust[:, None].astype(np.float32) + 1e-6, []
     for mics, arrivals in zip(*_on_one_clock(problem, unknowns), strict=True):
         early = (arrivals[:, None] - np.linalg.norm(points[:, None] - mics, axis=-1)).astype("f")
@@ -115,7 +123,8 @@ class Linearized:
         distances = np.sqrt(np.square(towards).sum(-1) + 1e-4)
         towards /= distances[..., None]
         misses = arrivals - instants - distances
-        self.losses = _echo_likeness(misses, error)
+        late_error = max(ARRIVAL_ERROR, LATE_SHARE * error) if problem.path.size else error
+        self.losses = _echo_likeness(misses, np.where(misses > 0, late_error, error))
         weights = problem.trust * ((1 - self.losses) / error) ** 2
 
         by_place = np.concatenate([towards, np.ones_like(towards[..., :1])], axis=-1)
@@ -167,7 +176,10 @@ def _place_priors(
     Returns the stiffness [try, place, 4, 4], the pull [try, place, 4] and the cost [try].
     """
     low, high = problem.box
-    spread = np.maximum((high - low) * SPREAD, ARRIVAL_ERROR)
+    # A walker's moments are not independent: all have one height, and neighbours one place.
+    walking = problem.path.sum(2)  # [place, axis], 0 or 1
+    alike = np.maximum(1, walking * [MOMENTS_A_PLACE, MOMENTS_A_PLACE, walking[:, 2].sum()])
+    spread = np.maximum((high - low) * SPREAD, ARRIVAL_ERROR) * np.sqrt(alike)
     to_centre, to_box = (low + high) / 2 - points, points.clip(low, high) - points
     stiffness, pull = np.zeros((*points.shape[:2], 4, 4)), np.zeros((*points.shape[:2], 4))
     stiffness[..., range(3), range(3)] = spread**-2 + (to_box != 0) / WALL_ERROR**2
@@ -214,9 +226,9 @@ def guesses(problem: Problem, tries: int) -> np.ndarray:
     return np.hstack([np.zeros((tries, 3 * problem.bodies.shape[1])), offsets, 0 * offsets])
 
 
-def fit_from(problem: Problem, unknowns: np.ndarray) -> Fit:
+def fit_from(problem: Problem, unknowns: np.ndarray, closing: np.ndarray = CLOSE) -> Fit:
     """Tries that begin at `unknowns` [try, unknown]. The best comes first."""
-    for errors in (ROUGH, CLOSE):
+    for errors in (ROUGH, closing):
         fit = descend(problem, search_places(problem, unknowns, errors[0]), errors)
         unknowns = fit.unknowns
     return fit.some(Linearized(problem, fit, ARRIVAL_ERROR).cost.argsort())

@@ -17,8 +17,8 @@ from .pcm_headers import CONTAINERS, pcm_parts
 SUFFIXES = {".wav", ".bwf", ".rf64", ".w64", ".aif", ".aiff", ".aifc", ".caf", ".sph"}
 SUFFIXES |= {".flac", ".ogg", ".oga", ".opus", ".mp3"}
 # libsndfile does not read these. `MediaFile` does, but cannot seek, as a corpus must.
-UNREAD_SUFFIXES = {".m4a", ".m4b", ".aac", ".wma", ".amr", ".3gp", ".3gpp", ".ac3", ".wv", ".mka"}
-UNREAD_SUFFIXES |= {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".mts", ".mpg"}
+MEDIA_SUFFIXES = {".m4a", ".m4b", ".aac", ".wma", ".amr", ".3gp", ".3gpp", ".ac3", ".wv", ".mka"}
+MEDIA_SUFFIXES |= {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".mts", ".mpg"}
 CONVERT = "convert it to WAV, as with 'ffmpeg -i IN -vn OUT.wav'"
 
 FLAC_START = rb"fLaC[\0\x80]\0\0\x22"
@@ -43,12 +43,8 @@ def is_audio(path: Path) -> bool:
     return _has_suffix(path, SUFFIXES)
 
 
-def is_unread_format(path: Path) -> bool:
-    return _has_suffix(path, UNREAD_SUFFIXES)
-
-
-def unread_format(path: Path) -> InputError:
-    return InputError(f"{path} is in a format that is not read in a corpus; {CONVERT}.")
+def is_media(path: Path) -> bool:
+    return _has_suffix(path, MEDIA_SUFFIXES)
 
 
 @dataclass(frozen=True, slots=True)

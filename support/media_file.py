@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .audio_file import CONVERT, AudioFile, is_unread_format
+from .audio_file import CONVERT, AudioFile, is_media
 from .errors import InputError, require
 from .file_parts import truncated
 
@@ -89,4 +89,4 @@ def open_sound(path: Path) -> AudioFile | MediaFile:
     require(path.is_file(), f"There is no file {path}.")
     with path.open("rb") as file:
         is_mp4 = file.read(8)[4:] == b"ftyp"
-    return MediaFile.open(path) if is_mp4 or is_unread_format(path) else AudioFile.open(path)
+    return MediaFile.open(path) if is_mp4 or is_media(path) else AudioFile.open(path)

@@ -30,7 +30,7 @@ from soundfence.datamodules.corpus import open_corpus
 from soundfence.datamodules.meeting_scenes import MeetingBatch
 from soundfence.experiments.config import load_config
 from soundfence.inference import Localizer
-from soundfence.inference.calibration import calibrate
+from soundfence.inference.calibration import Calibration, calibrate
 from soundfence.inference.meeting import hear_meeting
 from soundfence.lightning_modules.meeting_metrics import SDR, diarization_error
 from soundfence.simulators import Recorder, room_impulse_responses
@@ -99,6 +99,23 @@ def _alone(turns: list[np.ndarray], talker: int, after: float) -> np.ndarray:
     return np.flatnonzero(active[talker] & (active.sum(0) == 1) & (times > after))[:TURN]
 
 
+def _inside(answers: Sequence[Any], places: np.ndarray) -> list[bool]:
+    """For each answer with a position, whether a talker is within its radius."""
+    return [
+        np.linalg.norm(places[:, :2] - one.position, axis=1).min() <= one.radius
+        for one in answers
+        if one.position
+    ]
+
+
+def _others_inside(localizer: Localizer, result: Calibration, places: np.ndarray) -> dict[str, Any]:
+    """The other two answers that have a radius, from the whole recording."""
+    assert result.layout
+    everyone = localizer.locate_all_recording(result.recording, result.layout)
+    meeting = hear_meeting(result.recording, result.layout)
+    return {"locate_all": _inside(everyone, places), "meeting": _inside(meeting.talkers, places)}
+
+
 def meetings(speech: Path, _: Path, scratch: Path) -> Rows:
     """Each talker is located from their own speech, with the layout before and after."""
     localizer, rows = Localizer.load(), []
@@ -135,6 +152,11 @@ def meetings(speech: Path, _: Path, scratch: Path) -> Rows:
                         <= result.layout.position_error,
                         "flags": [[result.layout.synchronized, bool(result.notes)]],
                     }
+                    | (
+                        {"locate_all": [], "meeting": []}
+                        if index % 4
+                        else _others_inside(localizer, result, talkers.places)
+                    )
                 )
         for error, results in found.items():
             joined = {key: np.concatenate([one[key] for one in results]) for key in results[0]}
@@ -147,6 +169,8 @@ def meetings(speech: Path, _: Path, scratch: Path) -> Rows:
                 | _spread("talker_m", after[:, 0])
                 | {
                     "inside_radius": np.mean(after[:, 0] <= after[:, 1]),
+                    "locate_all_inside": [joined["locate_all"].sum(), len(joined["locate_all"])],
+                    "meeting_inside": [joined["meeting"].sum(), len(joined["meeting"])],
                     "shape_before_m": joined["shape"][:, 0].mean(),
                     "shape_m": joined["shape"][:, 1].mean(),
                     "inside_error": joined["held"].mean(),

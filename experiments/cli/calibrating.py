@@ -60,6 +60,7 @@ def _positions(result: dict[str, Any]) -> str:
     x, y, z = result["position_error"]
     advice = f" To do better, {WALK}." * (result["talker_error"] > WELL_PINNED)
     return (
-        f"The microphones are known to ±{max(x, y):.2f} m, and their heights to ±{z:.2f} m. "
-        f"That places a talker to about {result['talker_error']:.2f} m.{advice}"
+        f"The microphones are known to ±{max(x, y):.2f} m, and their heights to ±{z:.2f} m, "
+        f"counting their offsets' error. That places a talker to about "
+        f"{result['talker_error']:.2f} m.{advice}"
     )

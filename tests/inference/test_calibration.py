@@ -115,7 +115,7 @@ def test_phones_with_aac_and_automatic_gain_become_one_recording(meeting, cli):
     assert rate == RATE
     assert np.ptp(lags(aligned.T, meeting.heard, [2, 14, 26]), axis=1).max() <= 0.5
     better = Layout.from_file("out/layout.yaml")
-    assert better.synchronized and (better.position_error[:2] < 0.3).all()
+    assert better.synchronized and (better.position_error[:2] < 0.35).all()
     misses = abs(better.mics - MICS)
     assert misses[:, :2].mean() < 0.7 * abs(stated.mics - MICS)[:, :2].mean()
     assert (misses <= better.position_error).mean() > 0.85
@@ -224,6 +224,30 @@ def test_a_mistyped_or_swapped_microphone_is_named_and_put_right(meeting, order,
     assert abs(result.layout.mics - MICS)[:, :2].max() < 0.2
 
 
+def test_a_rough_layout_that_states_no_error_is_not_believed(meeting):
+    layout = Layout.from_dict({"room": ROOM, "mics": rough(0.3).mics})
+    result = calibrate(saved(meeting.phones, layout), layout)
+    assert len(result.notes) == 1 and "further off than" in result.notes[0]
+    assert (abs(result.layout.mics - MICS) <= result.layout.position_error).mean() > 0.85
+
+
+@pytest.mark.parametrize("error", [0.02, 0.3])
+def test_the_written_error_covers_the_offsets_and_the_positions_together(meeting, error):
+    """What a localizer meets is each path's length, less the part that all paths share."""
+    layout = rough(error)
+    result = calibrate(saved(meeting.phones, layout), layout)
+    late = 343 * ([clock.start for clock in result.clocks.values()] - STARTS)
+    told, true = (np.linalg.norm(SEATS[:, None] - m, axis=-1) for m in (result.layout.mics, MICS))
+    assert result.layout.synchronized and not result.notes
+    assert (true - late - told).std(1).mean() < result.layout.position_error[0] / 3**0.5
+
+
+def test_a_drift_near_the_limit_is_measured(meeting):
+    first, second = meeting.heard[:2]
+    result = calibrate(saved([first, soxr.resample(second, 1, 1 - 450e-6)]))
+    assert result.clocks["phone2"].drift_ppm == pytest.approx(-450, abs=0.3)
+
+
 def test_one_still_talker_leaves_the_layout_unsynchronized(record, speech):
     heard = record(ROOM, SEATS[0], MICS, speech(12), t60=0.35)
     layout = rough(0.02)
@@ -258,6 +282,8 @@ def test_calibrate_replaces_only_its_own_outputs(meeting, cli):
         assert " s earlier, drift +6" in cli(*command, "out").out
     Path("out/layout.yaml").write_text("mine")
     assert "not an earlier output" in cli(*command, "out").error
+    assert Path("out/layout.yaml").read_text() == "mine"
+    assert "may not fit the new" in cli("calibrate", "phones", "--out", "out").err
     assert Path("out/layout.yaml").read_text() == "mine"
     assert "own folder" in cli(*command, "phones").error
     assert "nothing to line up" in cli("calibrate", "phones/phone1.wav", "--out", "one").error
