@@ -17,11 +17,8 @@ from scipy import fft
 from .tapes import Tape
 
 BLOCK_SECONDS = 0.512  # two frames of this length, which overlap by half, make a block
-LOWEST_HZ = 80
-HERTZ = np.arange(0, 3700, 1 / BLOCK_SECONDS)[:-1]
-# Short blocks with more treble tell one posture from another, and so give a drift's last decimal.
-FINE_HERTZ, FINE_SECONDS, FINE_STEPS = np.arange(0, 7000, 4 / BLOCK_SECONDS), 60.0, 4
-NEAREST_SECONDS = 1.0  # the echoes of nearer blocks overlap
+BAND_HZ = (80, 3700)
+HERTZ = np.arange(int(BAND_HZ[1] * BLOCK_SECONDS)) / BLOCK_SECONDS
 DELAYS = 8192  # at which two fingerprints are compared, round one block's length
 PIECE_SECONDS = 60.0  # that are added up to one fingerprint, at most
 DRIFT_SECONDS = 600.0  # are enough to find the drift from
@@ -67,31 +64,29 @@ class RoughLags(NamedTuple):
         return list(map(Piece, edges[:-1].tolist(), edges[1:].tolist(), lags.tolist()))
 
 
-def _fingerprints(
-    own: Tape, other: Tape, piece: Piece, hertz: np.ndarray = HERTZ
-) -> tuple[np.ndarray, np.ndarray]:
+def _fingerprints(own: Tape, other: Tape, piece: Piece) -> tuple[np.ndarray, np.ndarray]:
     """[block, bin], delayed by as much as the piece's lag is too short; and their times."""
-    seconds, rate = 1 / hertz[1], own.rate
-    size, first, lag = (round(time * rate) for time in (seconds, piece.start, piece.lag))
-    blocks = max(1, int((piece.stop - piece.start) / seconds - 0.25))
+    size, rate = round(BLOCK_SECONDS * own.rate), own.rate
+    first, lag = round(piece.start * rate), round(piece.lag * rate)
+    blocks = max(1, int((piece.stop - piece.start) / BLOCK_SECONDS - 0.25))
     window = np.hanning(size).astype(np.float32)
 
     def spectra(tape: Tape, start: int) -> np.ndarray:
         samples = tape.at(start, blocks * size + size // 2)[0]
-        return fft.rfft(sliding_window_view(samples, size)[:: size // 2] * window)[:, : len(hertz)]
+        return fft.rfft(sliding_window_view(samples, size)[:: size // 2] * window)[:, : len(HERTZ)]
 
     cross = spectra(other, first + lag) * spectra(own, first).conj()
-    cross *= (hertz >= LOWEST_HZ) / (np.abs(cross) + 1e-30).astype(np.float32)
-    times = first / rate + (np.arange(blocks) + 0.75) * seconds
+    cross *= (BAND_HZ[0] <= HERTZ) / (np.abs(cross) + 1e-30).astype(np.float32)
+    times = first / rate + (np.arange(blocks) + 0.75) * BLOCK_SECONDS
     paths = fft.irfft(cross[::2] + cross[1::2], size)
     most = LOUDEST_PATH * paths.std(1, keepdims=True)
-    prints = fft.rfft(paths.clip(-most, most))[:, : len(hertz)]
-    return prints * _advance(piece.lag - lag / rate, hertz), times
+    prints = fft.rfft(paths.clip(-most, most))[:, : len(HERTZ)]
+    return prints * _advance(piece.lag - lag / rate), times
 
 
-def _advance(seconds: np.ndarray | float, hertz: np.ndarray = HERTZ) -> np.ndarray:
+def _advance(seconds: np.ndarray | float) -> np.ndarray:
     """[..., bin]: times this, a fingerprint is so much earlier."""
-    phases = np.multiply.outer(np.float32(seconds), (2 * np.pi * hertz).astype(np.float32))
+    phases = np.multiply.outer(np.float32(seconds), (2 * np.pi * HERTZ).astype(np.float32))
     return np.cos(phases) + 1j * np.sin(phases)
 
 
@@ -100,8 +95,8 @@ def find_slope(own: Tape, other: Tape, pieces: Sequence[Piece]) -> tuple[float, 
     most = math.ceil(PIECE_SECONDS / BLOCK_SECONDS)
     repeats = np.zeros((most, len(HERTZ)), np.complex64)  # [blocks apart, bin]
     every = math.ceil(sum(piece.stop - piece.start for piece in pieces) / DRIFT_SECONDS)
-    for piece in pieces[::every]:
-        prints, _ = _fingerprints(own, other, piece)
+    heard = [_fingerprints(own, other, piece) for piece in pieces[::every]]
+    for prints, _ in heard:
         power = np.square(np.abs(fft.fft(prints, fft.next_fast_len(2 * len(prints)), axis=0)))
         repeats[: len(prints)] += fft.ifft(power, axis=0)[: len(prints)]
     repeats[:NEAREST_BLOCKS] = 0
@@ -112,8 +107,9 @@ def find_slope(own: Tape, other: Tape, pieces: Sequence[Piece]) -> tuple[float, 
 
     slopes = 1e-6 * np.arange(-MOST_DRIFT_PPM, MOST_DRIFT_PPM, DRIFT_STEP_PPM)
     places = np.round(np.outer(seconds, slopes) * DELAYS / BLOCK_SECONDS).astype(int)
-    # The bass of any two moments is alike, and says little.
-    table = fft.irfft(repeats * HERTZ, DELAYS)
+    table = fft.irfft(
+        repeats * HERTZ, DELAYS
+    )  # the bass of any two moments is alike, and says little
     matches = np.take_along_axis(table, places, axis=1)  # [blocks apart, slope]
     best = matches.sum(0).argmax()
     slope = _climb(repeats, seconds, slopes[best])
@@ -123,33 +119,21 @@ def find_slope(own: Tape, other: Tape, pieces: Sequence[Piece]) -> tuple[float, 
     lasting = seconds[::-1][from_there_on > VERY_SURE].max(initial=0)
     if from_there_on.max() < SEATED and lasting < min(SEATED_SECONDS, seconds[-1] / 2):
         return 0.0, 1e-6 * USUAL_DRIFT_PPM
-    return _finer_slope(own, other, pieces, slope), SWAY_SECONDS / lasting
+    return slope + _slope_left(heard, slope), SWAY_SECONDS / lasting
 
 
-def _finer_slope(own: Tape, other: Tape, pieces: Sequence[Piece], slope: float) -> float:
-    """Newton's steps on the pairs of blocks in which a talker sat most alike.
-
-    Past a minute that gains nothing, since `follow` then measures the slip itself.
-    """
-    every = math.ceil(sum(piece.stop - piece.start for piece in pieces) / FINE_SECONDS)
-    heard = [_fingerprints(own, other, one, FINE_HERTZ) for one in pieces[every // 2 :: every]]
-    speeds = (2 * np.pi * FINE_HERTZ).astype(np.float32)
-    for _ in range(FINE_STEPS):
-        pull, bend = 0.0, 1e-30
-        for prints, times in heard:
-            turned = prints * _advance(slope * (times - times.mean()), FINE_HERTZ)
-            apart, faster = times[:, None] - times, turned * speeds
-            likeness = _real_products(turned, turned).clip(0).astype(float)
-            weights = (abs(apart) > NEAREST_SECONDS) * likeness**LIKENESS_POWER
-            pull += (weights * apart * _real_products(1j * faster, turned)).sum()
-            bend += (weights * apart**2 * _real_products(faster, faster)).sum()
-        slope += pull / bend
-    return slope
-
-
-def _real_products(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """The real part of rows @ others.conj().T, for half the work."""
-    return rows.view(np.float32) @ others.view(np.float32).T
+def _slope_left(heard: Sequence[tuple[np.ndarray, np.ndarray]], slope: float) -> float:
+    """One of Newton's steps, on the pairs of blocks in which a talker sat most alike."""
+    speeds, pull, bend = (2 * np.pi * HERTZ).astype(np.float32), 0.0, 1e-30
+    for prints, times in heard:
+        turned = prints * _advance(slope * (times - times.mean()))
+        likeness, first, second = ((turned * speeds**n) @ turned.conj().T for n in range(3))
+        apart = times[:, None] - times
+        far = abs(apart) > (NEAREST_BLOCKS - 0.5) * BLOCK_SECONDS
+        weights = far * likeness.real.clip(0).astype(float) ** LIKENESS_POWER
+        pull += (weights * apart * first.imag).sum()
+        bend += (weights * apart**2 * second.real).sum()
+    return -pull / bend
 
 
 def _climb(spectra: np.ndarray, scales: np.ndarray, guess: float) -> float:
