@@ -1,6 +1,7 @@
 """Starting a short command sooner."""
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,11 +10,14 @@ from contextlib import contextmanager
 def lasting_imports() -> Iterator[None]:
     """Hides what is imported within from the garbage collector.
 
-    Searching torch's and scipy's objects, then and at exit, takes a quarter of a short command.
+    Searching torch's objects, then and at exit, takes a quarter of a short command. A process that
+    has torch already is left alone: other libraries in it may report hidden objects as leaks.
     """
+    is_fresh = "torch" not in sys.modules
     gc.disable()
     try:
         yield
     finally:
-        gc.freeze()
+        if is_fresh:
+            gc.freeze()
         gc.enable()
