@@ -5,7 +5,7 @@ Direct sound arrives first, so it rules the bins where the level has just risen.
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool1d, pad
+from torch.nn.functional import avg_pool1d, pad, relu
 
 from ...acoustics.stft import istft, power_of, stft
 
@@ -49,7 +49,8 @@ class OnsetWeighting(nn.Module):
         inputs = [band_level / 4, above_mean / 2, _rise(band_level), frequency]
         # Stacked last and then permuted, since convolutions are faster with channels last.
         image = torch.stack(inputs, dim=-1).permute(0, 3, 1, 2)
-        hidden = self.second(self.first(image).relu_()).permute(0, 2, 3, 1).relu()
+        hidden = self.second(self.first(image).relu_()).permute(0, 2, 3, 1)
+        hidden = relu(hidden, inplace=not hidden.requires_grad)  # spares its largest copy
         over_time = hidden.sum(1).float() / hidden.shape[1]
         summary = over_time.unflatten(1, (SUMMARY_BANDS, -1)).mean(2).flatten(1)
         return (hidden @ self.weight.weight[0]).float() + self.weight.bias, summary
