@@ -11,12 +11,13 @@ import numpy as np
 from ..acoustics import Layout
 from ..acoustics.recording import Recording
 from ..acoustics.resampling import resample_blocks
-from ..acoustics.spectrogram import FRAME_RATE, hop_at, working_rate
+from ..acoustics.spectrogram import FRAME_RATE, working_rate
 from ..acoustics.turns import joined, talk_seconds, turns_of
 from ..processing.activity import SCAN_BLOCK
 from ..processing.channels import check_channels
 from ..processing.fingerprints import WINDOW
-from ..processing.overview import Overview, Span, read_spans, window_samples
+from ..processing.overview import Overview, Span
+from ..processing.seams import joined_tracks
 from ..processing.seats import HEARD, NOBODY
 from ..processing.stretch import Stretch
 from ..support.errors import require
@@ -29,6 +30,7 @@ MOST_MICS = 16  # of more, so many are used
 OVERVIEW_SHARE = 0.1  # of the time that the work takes
 CLOSEST_MICS = 0.03  # metres; without a layout, channels may be as alike as at this distance
 SILENT = "Nobody speaks: the recording holds only silence or noise."
+UNPLACED = "There is sound, but no voice that stays in a place for long enough to be somebody."
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,7 @@ class Listener:
             f"Speech comes from {self.count} places, and the limit is {MAX_TALKERS} talkers. "
             "If there are fewer people, give their number with --talkers.",
         )
+        self.heard = 0.0  # the share of the recording
         self.rate = working_rate(self.recording.rate)
         self.samples = round(self.recording.seconds * self.recording.rate)
         frames = WINDOW * self.overview.recording.shape[1]
@@ -114,7 +117,7 @@ class Listener:
 
     def tracks(self) -> Iterator[np.ndarray]:
         """[person, sample] blocks at the recording's rate, which add up to its length."""
-        blocks = self._separated()
+        blocks = joined_tracks(self.recording, self.rate, self.overview.spans(), self._hear)
         if self.count:
             yield from resample_blocks(
                 blocks, self.rate, self.recording.rate, self.count, self.samples
@@ -124,25 +127,10 @@ class Listener:
             yield np.zeros((0, self.samples), np.float32)
         self.meter.close()
 
-    def _separated(self) -> Iterator[np.ndarray]:
-        spans, size = self.overview.spans(), window_samples(self.rate)
-        fading = np.zeros((self.count, 0), np.float32)  # how the last stretch went on
-        readings = read_spans(self.recording, self.rate, [span.read for span in spans])
-        for span, audio in zip(spans, readings, strict=True):
-            self.meter.update(
-                OVERVIEW_SHARE + (1 - OVERVIEW_SHARE) * span.kept.start / spans[-1].kept.stop
-            )
-            start, end = (
-                size * (window - span.read.start) for window in (span.kept.start, span.kept.stop)
-            )
-            tracks = self._hear(span, audio[span.mics])
-            seam = tracks[:, start : start + fading.shape[1]]
-            seam += np.linspace(1, 0, seam.shape[1], dtype=np.float32) * (fading - seam)
-            fading = tracks[:, end : end + hop_at(self.rate)]
-            yield tracks[:, start:end]
-
     def _hear(self, span: Span, audio: np.ndarray) -> np.ndarray:
         """[person, sample] of all that is read. Notes who speaks, and where, in what is kept."""
+        self.meter.update(OVERVIEW_SHARE + (1 - OVERVIEW_SHARE) * self.heard)
+        self.heard += (span.kept.stop - span.kept.start) / self.overview.recording.shape[1]
         seating = self.overview.seating
         strengths = seating.strengths_in(span.read)
         seats = np.flatnonzero((strengths > HEARD).any(1))
@@ -197,7 +185,7 @@ class Listener:
             )
             notes += doubts
         if not talkers:
-            notes.append(SILENT)
+            notes.append(UNPLACED if unassigned else SILENT)
         elif self.wanted and len(talkers) < self.wanted:
             notes.append(f"Only {len(talkers)} of the {self.wanted} talkers could be told apart.")
         return Meeting(

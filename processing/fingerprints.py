@@ -33,6 +33,10 @@ WHITENING_FLOOR = 0.01
 COHERENT, LOWEST_HZ = 0.25, (100, 1800)
 BAND_RATIO, BAND_EXTRA_HZ, TILT_HZ = 2.5, 900, 300
 SMOOTHED_BINS = 13
+# The likeness from which two places are one, where 1 is that of a place with itself. An array some
+# decimetres wide has a band that starts within these hertz. Its wavelengths are so long that
+# talkers 20° apart look alike, and that a sway changes little.
+SAME_PLACE, SAME_PLACE_OF_ARRAY, ARRAY_HZ = 0.4, 0.55, (200, 800)
 SPEECH_BINS = bins_between(100, 3400)
 HARMONIC_BINS, PITCH_HZ, ENVELOPE_BINS = bins_between(80, 1500), (75, 400), 27
 
@@ -89,6 +93,7 @@ class Fingerprinter:
     def __init__(self, echoes: Tensor) -> None:
         self.pairs = torch.triu_indices(echoes.shape[1], echoes.shape[2], offset=1)
         lowest = self._lowest_hz(echoes)
+        self.same_place = SAME_PLACE_OF_ARRAY if ARRAY_HZ[0] < lowest < ARRAY_HZ[1] else SAME_PLACE
         self.band = bins_between(lowest, BAND_RATIO * lowest + BAND_EXTRA_HZ)
         values, vectors = torch.linalg.eigh(loaded(echoes[self.band], WHITENING_FLOOR))
         self.whitening = (vectors * values.rsqrt()[:, None]) @ vectors.mH

@@ -24,7 +24,6 @@ SHORTEST = 12  # microphones that start or stop within this of each other do so 
 LEAST_READ = 80  # a shorter stretch's filters are fitted on its neighbours too
 DROPOUT = 12  # a channel that stands still for this long, or at either end, is not recording
 LONGEST_BABBLE = 2400  # its shorter windows take more memory
-MOST_RECORDING = 0.6  # of the microphones, make a window complete
 
 
 class Span(NamedTuple):
@@ -74,7 +73,7 @@ class Overview:
                     whole[parts * span.start : parts * span.stop] = own
             return prints
 
-        seating = find_seats(fingerprints(1), records.mean(0) >= MOST_RECORDING, count)
+        seating = find_seats(fingerprints(1), records.sum(0), fingerprinter.same_place, count)
         # People who never stop talking over each other come out as one, or as too few.
         doubtful = seating.count < count if count else seating.people.tolist() == [0, NOBODY]
         if doubtful and seating.count and windows <= LONGEST_BABBLE:

@@ -14,11 +14,13 @@ from ..acoustics.turns import turns_of
 from .fingerprints import WINDOW, Fingerprints
 
 FRESH, RANGE_DB = 0.03, 35.0  # a window is quiet with fewer fresh bins, or this far under the loud
+MOST_RECORDING = 0.6  # of the most microphones that ever do, for a window to help find seats
 CHUNK = 256  # windows that are clustered at once
 TIGHT = 0.6  # of the likeness of neighbouring windows, holds the first clusters together
-# Likenesses of two places, where 1 is that of a place with itself. The others are tried in turn
-# when there are known to be more people.
-SAME_PLACE = (0.4, 0.6, 0.7, 0.8, 0.9)
+# Likenesses of two places, where 1 is that of a place with itself. These are tried in turn, after
+# the fingerprints' own, when there are known to be more people.
+STRICTER = (0.6, 0.7, 0.8, 0.9)
+LIKE_A_WALKER = 0.2  # the likeness of any seat to the walker, who has no fingerprint
 PURE = 0.75  # of the strengths of all seats in a window
 HEARD = 0.4  # the strength at which a seat explains a window; 1 is usual when it speaks alone
 MIXED = 0.6  # a cluster of which others explain this share is two people speaking at once
@@ -55,16 +57,19 @@ class Seating:
 
 
 def find_seats(
-    fingerprints: Fingerprints, complete: np.ndarray, count: int | None = None
+    fingerprints: Fingerprints, mics: np.ndarray, same_place: float, count: int | None = None
 ) -> Seating:
-    """`complete` [window]: where most microphones record. `count`: of the people, if known."""
+    """`mics` [window]: how many microphones record. `count`: of the people, if known.
+
+    `same_place` is the `Fingerprinter`'s.
+    """
     prints, fresh, power, voicing = fingerprints
     sounding = fresh > FRESH
     if sounding.any():
         sounding &= power > np.quantile(power[sounding], 0.9) * 10 ** (-RANGE_DB / 10)
-    windows = _Windows(prints, sounding, complete)
-    for same_place in SAME_PLACE:
-        centres = windows.seats(same_place)
+    windows = _Windows(prints, sounding, mics)
+    for likeness in (same_place, *STRICTER):
+        centres = windows.seats(likeness)
         seating = windows.seating(centres, voicing)
         if count is None or seating.count >= count:
             break
@@ -72,8 +77,12 @@ def find_seats(
 
 
 class _Windows:
-    def __init__(self, prints: np.ndarray, sounding: np.ndarray, complete: np.ndarray) -> None:
-        self.prints, self.sounding, self.usable = prints, sounding, sounding & complete
+    def __init__(self, prints: np.ndarray, sounding: np.ndarray, mics: np.ndarray) -> None:
+        self.prints, self.sounding = prints, sounding
+        self.usable = sounding & (mics >= MOST_RECORDING * mics.max())
+        # [window]: a fingerprint of only some pairs is so many times less like its seat's
+        pairs = mics * (mics - 1)
+        self.shortfall = np.sqrt(pairs.max() / pairs.clip(1)) * (pairs > 0)
         # [window]: its likeness to the one that is so many later
         self.lagged = {
             lag: np.einsum("wd,wd->w", prints[:-lag], prints[lag:]) for lag in (1, *LASTING_LAGS)
@@ -177,7 +186,8 @@ class _Windows:
 
     def strengths(self, centres: np.ndarray) -> np.ndarray:
         """[seat, window]: each fingerprint as a sum of the seats'."""
-        return _non_negative_fit(centres @ centres.T, centres @ self.prints.T, self.sounding)
+        products = centres @ self.prints.T * self.shortfall
+        return _non_negative_fit(centres @ centres.T, products, self.sounding)
 
     def _pure_seats(self, strengths: np.ndarray) -> np.ndarray:
         """[window]: the seat that speaks alone, or -1."""
@@ -264,7 +274,7 @@ def _at_most(count: int, seating: Seating, centres: np.ndarray) -> Seating:
     amounts = np.append((seating.strengths > HEARD).sum(1), seating.walking.sum())
     present = seating.people != NOBODY
     kept = np.argsort(-np.bincount(seating.people[present], amounts[present]))[:count]
-    likeness = np.pad(_cosines(centres @ centres.T), (0, 1), constant_values=SAME_PLACE[0] / 2)
+    likeness = np.pad(_cosines(centres @ centres.T), (0, 1), constant_values=LIKE_A_WALKER)
     stays, people = np.isin(seating.people, kept), seating.people.copy()
     for seat in np.flatnonzero(present & ~stays):
         people[seat] = seating.people[stays][likeness[seat, stays].argmax()]

@@ -26,6 +26,7 @@ from .fingerprints import WINDOW, background, freshness
 from .masks import SpatialMixture
 from .seats import HEARD
 from .separation import Separator
+from .steady_gain import steadying_gains
 
 TELLING_BINS = bins_between(100, 3500)  # decide who speaks when
 ROUNDS, BABBLE_ROUNDS, OTHER_BINS_ROUNDS, BINS_AT_ONCE = 4, 12, 2, 64
@@ -56,6 +57,7 @@ class Stretch:
         centred = torch.from_numpy(audio - audio.mean(1, keepdims=True))
         self.rate, self.samples, self.level = rate, audio.shape[1], float(centred.std()) + TINY
         self.heard = analyse(centred.div_(self.level), rate)
+        self.heard *= steadying_gains(self.heard)
         self.dry = dereverberate(self.heard)
         self.frames = self.heard.shape[2]
         power = torch.cat([mean_power(part) for part in self.dry.split(BINS_AT_ONCE)])

@@ -18,6 +18,7 @@ from torchmetrics.functional.text import word_error_rate
 from soundfence.acoustics import SAMPLE_RATE, Layout
 from soundfence.acoustics.audio import resample
 from soundfence.datamodules.meeting_scenes import Talkers
+from soundfence.experiments.benchmarks.meetings import bench_meeting_length
 from soundfence.experiments.config import load_config
 from soundfence.inference import separate_meeting
 from soundfence.inference.model_files import load_model
@@ -50,6 +51,10 @@ def baselines(speech: Path, _: Path) -> Rows:
             {"model": name, "scenes": 1, "CPU seconds": seconds, "sdr_db": float(sdr.compute())}
         )
     return rows
+
+
+def length(*_: Path) -> Rows:
+    return bench_meeting_length()
 
 
 def _epfl_meetings(speech: Path, folder: Path) -> Iterator[tuple[str, np.ndarray, Layout, Talkers]]:

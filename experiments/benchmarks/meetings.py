@@ -1,17 +1,23 @@
 """`soundfence meeting` beside its peers, and against the length of the recording."""
 
+import json
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
+from ...acoustics import SAMPLE_RATE
+from ...datamodules.meeting_scenes import Talkers
+from ...inference.meeting_command import SUMMARY_FILE
 from ...inference.model_files import load_model
 from ...lightning_modules import MeetingModule
+from ...lightning_modules.meeting_metrics import diarization_error
 from ..config import load_config
 from .commands import _recording, _time_and_peak
 from .timing import one_thread, seconds
 
-MINUTES = (2, 10, 60)
+MINUTES = (2, 60)
 
 
 def bench_meeting() -> list[dict[str, Any]]:
@@ -30,11 +36,16 @@ def bench_meeting() -> list[dict[str, Any]]:
 
 
 def bench_meeting_length() -> list[dict[str, Any]]:
-    """the whole command, on a meeting of 8 channels that is repeated."""
-    rows = []
+    """the whole command, on a meeting of 8 channels that is repeated. DER shows that names hold."""
+    data, rows = load_config("meeting/room").datamodule(), []
+    true, period = Talkers.of(data.scenes["test"][0]).turns, data.scenes["test"][0].samples
     for minutes in MINUTES:
         with _recording("meeting/room", 60 * minutes) as (folder, arguments):
             figures = _time_and_peak(folder, "meeting", *arguments, "--out", "out")
-            talkers = len(list(folder.glob("out/talker*.wav")))
-        rows.append({"minutes": minutes, "talkers found": talkers, **figures})
+            meeting = json.loads((folder / "out" / SUMMARY_FILE).read_text(encoding="utf-8"))
+        starts = np.arange(0, meeting["seconds"], period / SAMPLE_RATE)[:, None, None]
+        found = [np.array(talker["turns"]) for talker in meeting["talkers"]]
+        der = diarization_error(found, [(starts + turns).reshape(-1, 2) for turns in true])
+        counts = {"talkers": len(true), "talkers found": len(found)}
+        rows.append({"minutes": minutes, **counts, "der": der, **figures})
     return rows

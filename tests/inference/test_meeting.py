@@ -27,6 +27,7 @@ from soundfence.lightning_modules import SDR
 from soundfence.lightning_modules.meeting_metrics import diarization_error
 from soundfence.processing import overview
 from soundfence.simulators import Level, Recorder, Shoebox, Source, Trajectory, render
+from soundfence.simulators.phones import automatic_gain, write_aac
 from soundfence.support.files import write_yaml
 
 RATE, SECONDS = 16000, 12
@@ -145,6 +146,45 @@ def test_microphones_may_start_late_stop_early_or_be_dead(three):
         meeting = separate_meeting(audio, RATE)
     assert len(meeting.talkers) == 3 and der(meeting, three) < 0.08
     assert sdr(meeting.tracks, three).min() > 6
+
+
+def test_people_are_followed_on_the_two_microphones_that_run_longest(three, monkeypatch):
+    monkeypatch.setattr(overview, "LEAST_READ", 0)  # as if the others had stopped long before
+    audio = three.audio.copy()
+    audio[2:, round(8.5 * RATE) :] = 0
+    meeting = separate_meeting(audio, RATE)
+    assert der(meeting, three) < 0.05 and meeting.unassigned_seconds < 0.3
+
+
+def test_a_turn_before_the_last_microphones_start_sounds_like_the_later_ones(three):
+    """The two that run from the start are 12 dB louder, and one filter must fit both turns."""
+    audio = three.audio * np.array([4, 4, 1, 1, 1, 1])[:, None]
+    audio[2:, : round(3.5 * RATE)] = 0
+    tracks = separate_meeting(audio, RATE).tracks
+    dry = three.true.speech[0].numpy()
+    early, late = (
+        level_db(tracks["talker1"], *turn) - level_db(dry, *turn)
+        for turn in [(0.4, 2.6), TURNS[0][1]]
+    )
+    assert abs(early - late) < 3 and sdr(tracks, three)[0] > 6
+
+
+def test_automatic_gain_and_lost_sound_on_some_channels_cost_little(three):
+    audio = three.audio.copy()
+    audio[::2] = [automatic_gain(signal, RATE) for signal in audio[::2]]
+    audio[1::2] *= audio[::2].std() / audio[1::2].std()
+    for mic, start in enumerate([1, 9.5, 5]):
+        audio[mic, round(start * RATE) :][: RATE // 10] = 0
+    meeting = separate_meeting(audio, RATE)
+    assert der(meeting, three) < 0.05
+    assert sdr(meeting.tracks, three).min() > 12
+
+
+def test_a_line_of_half_a_metre_tells_neighbours_apart():
+    line = np.linspace([2.26, 0.4, 1], [2.74, 0.4, 1], 4)
+    seats = [Trajectory([x, 3.4, 1.3]) for x in (1.6, 2.5, 3.4)]
+    scene = simulated(seats, [[(0.4, 4)], [(4.2, 7.8)], [(8, 11.6)]], line)
+    assert der(separate_meeting(scene.audio, RATE), scene) < 0.05
 
 
 def test_tracks_have_the_recordings_rate_length_and_band(three):
@@ -297,17 +337,23 @@ def test_people_who_talk_at_once_throughout_are_told_apart():
 
 def test_a_word_too_short_to_be_somebody_is_reported():
     scene = simulated(turns=[[(1, 1.5)]])
-    with pytest.warns(UserWarning, match="Nobody speaks"):
+    with pytest.warns(UserWarning, match="There is sound, but no voice"):
         meeting = separate_meeting(scene.audio[:, : 3 * RATE], RATE)
     assert meeting.unassigned_seconds == pytest.approx(0.5, abs=0.3)
 
 
-def test_separate_recorders_give_times_by_the_first_ones_clock(three):
+def test_a_folder_of_phones_gives_tracks_and_times_by_the_first_ones_clock(cli, three):
     Path("phones").mkdir()
     for mic, early in enumerate([0.2, 1.5, 0, 0.7]):
         noise = 1e-4 * np.random.default_rng(mic).standard_normal(round(early * RATE))
-        soundfile.write(f"phones/{mic}.wav", np.append(noise, three.audio[mic]), RATE, "FLOAT")
-    meeting = meeting_file(Path("phones"), None, Path("out"), None)
-    found = [np.array(one.turns) - 0.2 for one in meeting.talkers]
+        signal = np.append(noise, three.audio[mic])
+        signal = automatic_gain(signal, RATE) if mic % 2 else signal
+        write_aac(Path(f"phones/{mic}.m4a"), [signal[None]], RATE)
+    talkers = json.loads(cli("meeting", "phones", "--out", "talk", "--json").out)["talkers"]
+    found = [np.array(one["turns"]) - 0.2 for one in talkers]
     assert diarization_error(found, three.true.turns) < 0.08
-    assert soundfile.info("out/talker1.wav").duration == pytest.approx(SECONDS + 0.2, abs=0.02)
+    tracks = {n: soundfile.read(f"talk/talker{n}.wav", dtype="f4")[0] for n in (1, 2, 3)}
+    assert len(tracks[1]) / RATE == pytest.approx(SECONDS + 0.2, abs=0.07)
+    # A recorder's offset is known only to milliseconds, and SDR allows a track to be late alone.
+    late = {n: track[round(0.19 * RATE) :][: SECONDS * RATE] for n, track in tracks.items()}
+    assert sdr(late, three).min() > 5
