@@ -148,9 +148,13 @@ class _Windows:
         """Joins the likest two, until all are different places."""
         groups, centres = list(groups), self._centres(groups)
         products = centres @ centres.T
+        shortfalls = np.array([self.shortfall[group].mean() for group in groups]).clip(1)
         while len(groups) > 1:
             sizes = np.array([len(group) for group in groups], float)
             likeness = np.triu(_cosines(self._without_selves(products, sizes)), 1)
+            # A place that fewer microphones heard is less like itself as all of them hear it.
+            ratios = shortfalls[:, None] / shortfalls
+            likeness *= np.maximum(ratios, ratios.T)
             kept, gone = np.unravel_index(likeness.argmax(), likeness.shape)
             if likeness[kept, gone] < same_place:
                 break
@@ -158,6 +162,8 @@ class _Windows:
             products[kept] = shares @ products[[kept, gone]]
             products[:, kept] = products[:, [kept, gone]] @ shares
             products = np.delete(np.delete(products, gone, 0), gone, 1)
+            shortfalls[kept] = shares @ shortfalls[[kept, gone]]
+            shortfalls = np.delete(shortfalls, gone)
             groups[kept] = np.union1d(groups[kept], groups.pop(gone))
         return groups
 

@@ -16,8 +16,12 @@ def rooms() -> str:
 
 
 def phones() -> str:
-    rows = [row | {"scenes": row["count"]} for row in load("phones-tracks")]
-    return markdown(rows, ["recorders", "scenes", *FIGURES])
+    in_step = "SDR, but for a constant delay (dB)"
+    rows = [
+        row | {"scenes": row["count"], in_step: row["sdr_in_step_db"]}
+        for row in load("phones-tracks")
+    ]
+    return markdown(rows, ["recorders", "scenes", *FIGURES, in_step])
 
 
 TABLES: dict[str, Callable[[], str]] = {

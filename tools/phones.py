@@ -182,9 +182,14 @@ def meetings(speech: Path, _: Path, scratch: Path) -> Rows:
 
 
 def tracks(speech: Path, _: Path, scratch: Path) -> Rows:
-    """`soundfence meeting` on the phones' files, beside the same meeting on one clock."""
+    """`soundfence meeting` on the phones' files, beside the same meeting on one clock.
+
+    With no layout, a track may be some milliseconds early, which SDR punishes as distortion. So
+    `sdr_in_step_db` gives each talker the best of a few constant delays, in every row alike.
+    """
+    keys, delays = ("sdr_db", "sdr_in_step_db", "der", "count_right"), (0, 80, 160)
     data = load_config("meeting/phones", [f"data.speech={speech}"]).datamodule()
-    scores: dict[str, list[tuple[float, float, bool]]] = defaultdict(list)
+    scores: dict[str, list[tuple[float, ...]]] = defaultdict(list)
     for index in range(5):
         scene = data.scenes["test"][index]
         wired = replace(scene, recorders=[Recorder(scene.mics, scene.recorders[0].offset)])
@@ -201,12 +206,15 @@ def tracks(speech: Path, _: Path, scratch: Path) -> Rows:
             heard, sdr = hear_meeting(recording, None), SDR()
             found = torch.tensor(np.array(list(heard.tracks.values())))[:, : audio.shape[1]]
             turns = [np.clip(one.turns, 0, audio.shape[1] / SAMPLE_RATE) for one in heard.talkers]
-            ratio = float(sdr(found, truth.speech))
+            for delay in delays:
+                sdr.update(found.roll(delay, 1), truth.speech)
+            ratios = np.reshape(sdr.recorded(), (len(delays), -1))
             right = len(turns) == len(truth.turns)
-            scores[name].append((ratio, diarization_error(turns, truth.turns), right))
+            der = diarization_error(turns, truth.turns)
+            scores[name].append((ratios[0].mean(), ratios.max(0).mean(), der, right))
     return [
         {"recorders": name, "count": len(rows)}
-        | dict(zip(("sdr_db", "der", "count_right"), np.mean(rows, axis=0), strict=True))
+        | dict(zip(keys, np.mean(rows, axis=0), strict=True))
         for name, rows in scores.items()
     ]
 

@@ -17,7 +17,7 @@ from ..config import load_config
 from .commands import _recording, _time_and_peak
 from .timing import one_thread, seconds
 
-MINUTES = (2, 60)
+MINUTES = (2, 10, 60)
 
 
 def bench_meeting() -> list[dict[str, Any]]:
@@ -35,11 +35,11 @@ def bench_meeting() -> list[dict[str, Any]]:
     ]
 
 
-def bench_meeting_length() -> list[dict[str, Any]]:
+def bench_meeting_length(lengths: tuple[int, ...] = MINUTES) -> list[dict[str, Any]]:
     """the whole command, on a meeting of 8 channels that is repeated. DER shows that names hold."""
     data, rows = load_config("meeting/room").datamodule(), []
     true, period = Talkers.of(data.scenes["test"][0]).turns, data.scenes["test"][0].samples
-    for minutes in MINUTES:
+    for minutes in lengths:
         with _recording("meeting/room", 60 * minutes) as (folder, arguments):
             figures = _time_and_peak(folder, "meeting", *arguments, "--out", "out")
             meeting = json.loads((folder / "out" / SUMMARY_FILE).read_text(encoding="utf-8"))

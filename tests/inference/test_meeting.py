@@ -180,13 +180,6 @@ def test_automatic_gain_and_lost_sound_on_some_channels_cost_little(three):
     assert sdr(meeting.tracks, three).min() > 12
 
 
-def test_a_line_of_half_a_metre_tells_neighbours_apart():
-    line = np.linspace([2.26, 0.4, 1], [2.74, 0.4, 1], 4)
-    seats = [Trajectory([x, 3.4, 1.3]) for x in (1.6, 2.5, 3.4)]
-    scene = simulated(seats, [[(0.4, 4)], [(4.2, 7.8)], [(8, 11.6)]], line)
-    assert der(separate_meeting(scene.audio, RATE), scene) < 0.05
-
-
 def test_tracks_have_the_recordings_rate_length_and_band(three):
     """Above 8 kHz it has the mirror image of the band below, which comes from the same places."""
     audio = np.zeros((3, 2 * 7 * RATE))

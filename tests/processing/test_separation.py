@@ -10,9 +10,10 @@ from soundfence.processing.babble import BABBLE_PARTS, seats_in_babble
 from soundfence.processing.beamforming import arrivals, delay_and_sum, distortionless
 from soundfence.processing.covariance import covariance
 from soundfence.processing.dereverberation import DELAY, dereverberate
-from soundfence.processing.fingerprints import Fingerprints
+from soundfence.processing.fingerprints import Fingerprinter, Fingerprints
 from soundfence.processing.masks import SpatialMixture
 from soundfence.processing.overview import Overview
+from soundfence.processing.seats import find_seats
 
 
 def gaussian(*shape, seed=0):
@@ -82,3 +83,30 @@ def test_stretches_cover_a_recording_and_use_only_microphones_that_run():
         for kept, read, mics in spans:
             assert read.start <= kept.start < kept.stop <= read.stop <= read.start + 200
             assert len(mics) and records[mics, read].all()
+
+
+def test_a_seat_is_the_same_when_fewer_microphones_hear_it():
+    """Five of eight microphones have 10 of the 28 pairs, and the talker has shifted a little."""
+    rng = np.random.default_rng(0)
+    seat, shift = rng.standard_normal((2, 2800))
+    later = (0.55 * seat + 0.83 * shift) * (np.arange(2800) < 1000)
+    prints = np.repeat([seat, later / later.std()], 20, axis=0) + rng.standard_normal((40, 2800))
+    prints /= np.linalg.norm(prints, axis=1, keepdims=True)
+    heard = Fingerprints(prints.astype("f4"), *np.full((3, 40), 5.0))
+    assert find_seats(heard, np.repeat([8, 5], 20), 0.4).count == 1
+    assert find_seats(heard, np.full(40, 8), 0.4).count == 2
+
+
+@pytest.mark.parametrize("spacing, people", [(0.02, 1), (0.16, 2), (1.5, 1)])
+def test_places_that_are_half_alike_are_two_only_to_a_line_of_half_a_metre(spacing, people):
+    """The coherence of echoes is a sinc of the microphones' distance."""
+    metres = spacing * abs(np.arange(4)[:, None] - np.arange(4))
+    echoes = np.sinc(2 * BIN_HZ * np.arange(352)[:, None, None] * metres / 343)
+    same_place = Fingerprinter(torch.tensor(echoes, dtype=torch.complex64)).same_place
+    rng = np.random.default_rng(0)
+    seat, other = rng.standard_normal((2, 2800))
+    prints = np.repeat([seat, 0.47 * seat + 0.88 * other], 20, axis=0)
+    prints += rng.standard_normal(prints.shape)
+    prints /= np.linalg.norm(prints, axis=1, keepdims=True)
+    heard = Fingerprints(prints.astype("f4"), *np.full((3, 40), 5.0))
+    assert find_seats(heard, np.full(40, 4), same_place).count == people
