@@ -7,7 +7,7 @@ from torch.nn.functional import avg_pool1d
 from ..acoustics.stft import istft, power_of, stft
 
 FRAME = 256
-POWER_FLOOR = 1e-5  # keeps bands with no sound, as in upsampled audio, from being whitened
+POWER_FLOOR = 1e-3  # keeps bands with no sound, as in upsampled audio, from being whitened
 BAND_BINS = 9  # a bin's level is taken over so many, since one alone rises and falls by chance
 
 
@@ -16,5 +16,7 @@ def whitened_onsets(audio: Tensor, rise: float) -> Tensor:
     spectrum = stft(audio / (audio.std(-1, keepdim=True) + 1e-20), FRAME)
     power = power_of(spectrum) + POWER_FLOOR
     level = avg_pool1d(power.flatten(0, -3), BAND_BINS, 1, BAND_BINS // 2).view_as(power)
-    before = torch.cat([level[..., :1, :], level[..., :-1, :]], dim=-2)
-    return istft(spectrum * level / (level + rise * before) * power.rsqrt(), audio.shape[-1])
+    weights = level / (level + rise * level.roll(1, dims=-2))
+    # Where the clip is cut, all channels have a click at once.
+    weights[..., :2, :] = weights[..., -2:, :] = 0
+    return istft(spectrum * weights * power.rsqrt(), audio.shape[-1])
