@@ -46,6 +46,7 @@ class SrpPhat(LocalizerNetwork):
     """
 
     Options = SrpPhatOptions
+    needs_one_clock = True
 
     def forward(self, audio: Tensor, nodes: Nodes) -> Location:
         tables = self._correlations(audio, nodes)

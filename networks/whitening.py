@@ -1,6 +1,5 @@
 """The classical baselines' front end."""
 
-import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool1d
 

@@ -102,7 +102,8 @@ def test_the_demo_prints_its_table_and_leaves_a_picture_and_audio(cli):
     assert Path("demo/room.png").exists() and Path("demo/fence/scene0000/fenced/left.wav").exists()
 
 
-def test_the_docs_tables_come_from_the_results_and_their_links_lead_somewhere():
+def test_the_docs_tables_come_from_the_results_and_their_links_lead_somewhere(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools")
     tables = runpy.run_path(str(ROOT / "tools" / "tables.py"))
     for page in tables["pages"]():
         text = page.read_text(encoding="utf-8")

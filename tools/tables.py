@@ -6,6 +6,7 @@ A table stands between `<!-- table: NAME -->` and `<!-- end -->`.
 import json
 import re
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -216,8 +217,14 @@ def table(name: str) -> str:
     return (
         markdown(load("bench")[name.removeprefix("bench-")])
         if name.startswith("bench-")
-        else TABLES[name]()
+        else _all_tables()[name]()
     )
+
+
+def _all_tables() -> dict[str, Callable[[], str]]:
+    """The files beside this one that end in _tables.py add their own."""
+    files = sorted(Path(__file__).parent.glob("*_tables.py"))
+    return TABLES | {k: v for file in files for k, v in import_module(file.stem).TABLES.items()}
 
 
 def with_tables(text: str) -> str:

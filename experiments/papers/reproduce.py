@@ -75,7 +75,7 @@ def _summary(result: dict[str, Any]) -> dict[str, Any]:
     training = result["about"]["training"]
     budget = {"trained_scenes": training["scenes"], "minutes": training["wall_minutes"]}
     metrics = {key: result[key] for key in ("scenes", *figure_names(result))}
-    return {"model": result["model"], **metrics, **budget, "precision": training["precision"]}
+    return {"model": result["model"], **metrics, **budget, "trained_in": training["precision"]}
 
 
 def _checked_backends(used: str, others_too: bool) -> Rows:

@@ -61,9 +61,7 @@ def test_the_scoreboard_has_a_row_for_each_scene_in_their_order_and_figures_for_
     for index in (2, 0, 1):
         scene = SimpleNamespace(index=index, layout=layout, talker=TALKERS[index].numpy())
         board.update(
-            SimpleNamespace(
-                scenes=[scene], audio=torch.zeros(1, 4, 1), cells=3, listed_rooms=[True]
-            ),
+            SimpleNamespace(scenes=[scene], node_count=4, cells=3, listed_rooms=[True]),
             SimpleNamespace(position=FOUND[[index]], radius=torch.tensor([0.3])),
         )
     summary, rows = board.compute()

@@ -79,7 +79,7 @@ data:
       share: 5
       train_seconds: 1
       room_side: [3, 9]
-      nodes: [2, 4]
+      nodes: [3, 4]
       node_mics: 4
       node_diameter: [0.05, 0.2]
       position_error: [0, 0.1]
@@ -92,7 +92,7 @@ data:
       misplaced: 0
       mismatched: 0.05
     arrays-of-two: {<<: *arrays, share: 1.5, nodes: [3, 7], node_mics: 2}
-    arrays-of-six: {<<: *arrays, share: 1, nodes: [2, 3], node_mics: 6}
+    arrays-of-six: {<<: *arrays, share: 1, nodes: 3, node_mics: 6}
     # The bare protocols' conditions, in rooms of random size.
     cells: &cells
       share: 13
@@ -136,4 +136,4 @@ data:
       position_error: [0, 0.005]
       t60: [0.2, 1.0]
       snr_db: [15, 30]
-    surveyed-arrays: {<<: *surveyed, share: 3, nodes: [2, 4], node_mics: 4, node_diameter: [0.06, 0.2], clock_ms: 50}
+    surveyed-arrays: {<<: *surveyed, share: 3, nodes: [3, 4], node_mics: 4, node_diameter: [0.06, 0.2], clock_ms: 50}
