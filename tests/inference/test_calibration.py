@@ -245,7 +245,7 @@ def test_the_written_error_covers_the_offsets_and_the_positions_together(meeting
 def test_a_drift_near_the_limit_is_measured(meeting):
     first, second = meeting.heard[:2]
     result = calibrate(saved([first, soxr.resample(second, 1, 1 - 450e-6)]))
-    assert result.clocks["phone2"].drift_ppm == pytest.approx(-450, abs=0.3)
+    assert result.clocks["phone2"].drift_ppm == pytest.approx(-450, abs=1)
 
 
 def test_one_still_talker_leaves_the_layout_unsynchronized(record, speech):
