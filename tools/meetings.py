@@ -30,7 +30,6 @@ Rows = list[dict[str, Any]]
 MEETINGS, WHISPER_MEETINGS = 6, 2
 WHISPER, SHORTEST_TURN = "openai/whisper-tiny", 1.5
 NOISE_DB = -25
-LENGTH_MINUTES = (2, 10)
 EPFL_SPACING = 0.95  # metres between talkers, at the least
 
 
@@ -55,7 +54,7 @@ def baselines(speech: Path, _: Path) -> Rows:
 
 
 def length(*_: Path) -> Rows:
-    return bench_meeting_length(LENGTH_MINUTES)
+    return bench_meeting_length()
 
 
 def _epfl_meetings(speech: Path, folder: Path) -> Iterator[tuple[str, np.ndarray, Layout, Talkers]]:
