@@ -11,8 +11,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # it loads each part on first use, which spares the other commands
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft
 
 from .tapes import Tape
 
@@ -73,14 +73,16 @@ def _fingerprints(own: Tape, other: Tape, piece: Piece) -> tuple[np.ndarray, np.
 
     def spectra(tape: Tape, start: int) -> np.ndarray:
         samples = tape.at(start, blocks * size + size // 2)[0]
-        return fft.rfft(sliding_window_view(samples, size)[:: size // 2] * window)[:, : len(HERTZ)]
+        return scipy.fft.rfft(sliding_window_view(samples, size)[:: size // 2] * window)[
+            :, : len(HERTZ)
+        ]
 
     cross = spectra(other, first + lag) * spectra(own, first).conj()
     cross *= (BAND_HZ[0] <= HERTZ) / (np.abs(cross) + 1e-30).astype(np.float32)
     times = first / rate + (np.arange(blocks) + 0.75) * BLOCK_SECONDS
-    paths = fft.irfft(cross[::2] + cross[1::2], size)
+    paths = scipy.fft.irfft(cross[::2] + cross[1::2], size)
     most = LOUDEST_PATH * paths.std(1, keepdims=True)
-    prints = fft.rfft(paths.clip(-most, most))[:, : len(HERTZ)]
+    prints = scipy.fft.rfft(paths.clip(-most, most))[:, : len(HERTZ)]
     return prints * _advance(piece.lag - lag / rate), times
 
 
@@ -97,8 +99,10 @@ def find_slope(own: Tape, other: Tape, pieces: Sequence[Piece]) -> tuple[float, 
     every = math.ceil(sum(piece.stop - piece.start for piece in pieces) / DRIFT_SECONDS)
     heard = [_fingerprints(own, other, piece) for piece in pieces[::every]]
     for prints, _ in heard:
-        power = np.square(np.abs(fft.fft(prints, fft.next_fast_len(2 * len(prints)), axis=0)))
-        repeats[: len(prints)] += fft.ifft(power, axis=0)[: len(prints)]
+        power = np.square(
+            np.abs(scipy.fft.fft(prints, scipy.fft.next_fast_len(2 * len(prints)), axis=0))
+        )
+        repeats[: len(prints)] += scipy.fft.ifft(power, axis=0)[: len(prints)]
     repeats[:NEAREST_BLOCKS] = 0
     apart = np.flatnonzero(repeats.any(1))
     if not len(apart):
@@ -107,7 +111,7 @@ def find_slope(own: Tape, other: Tape, pieces: Sequence[Piece]) -> tuple[float, 
 
     slopes = 1e-6 * np.arange(-MOST_DRIFT_PPM, MOST_DRIFT_PPM, DRIFT_STEP_PPM)
     places = np.round(np.outer(seconds, slopes) * DELAYS / BLOCK_SECONDS).astype(int)
-    table = fft.irfft(
+    table = scipy.fft.irfft(
         repeats * HERTZ, DELAYS
     )  # the bass of any two moments is alike, and says little
     matches = np.take_along_axis(table, places, axis=1)  # [blocks apart, slope]
@@ -151,7 +155,7 @@ def _climb(spectra: np.ndarray, scales: np.ndarray, guess: float) -> float:
 def _delay(new: np.ndarray, known: np.ndarray, reach: float) -> tuple[float, float]:
     """By how many seconds a fingerprint is later than the known ones, and how surely."""
     cross = new * known.conj()
-    matches, steps = fft.irfft(cross, DELAYS), round(reach * DELAYS / BLOCK_SECONDS)
+    matches, steps = scipy.fft.irfft(cross, DELAYS), round(reach * DELAYS / BLOCK_SECONDS)
     places = np.arange(-steps, steps + 1)
     best = places[matches[places].argmax()]
     delay = _climb(cross[None], np.ones(1), best * BLOCK_SECONDS / DELAYS)

@@ -8,8 +8,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # it loads each part on first use, which spares the other commands
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft
 
 from .tapes import Tape
 
@@ -62,7 +62,7 @@ def _rises(sound: Tape, first: int, count: int) -> np.ndarray:
     hop, window = round(sound.rate / FRAMES_A_SECOND), round(sound.rate * WINDOW_SECONDS)
     samples = sound.at((first - RISE_FRAMES) * hop, (count + RISE_FRAMES - 1) * hop + window)[0]
     frames = sliding_window_view(samples, window)[::hop]
-    spectra = fft.rfft((frames - frames[:, :1]) * np.hanning(window).astype(np.float32))
+    spectra = scipy.fft.rfft((frames - frames[:, :1]) * np.hanning(window).astype(np.float32))
     edges = (BAND_EDGES_HZ * WINDOW_SECONDS).round().astype(int)
     power = np.add.reduceat(np.square(np.abs(spectra[:, : edges[-1]])), edges[:-1], axis=1).T
     levels = np.log(power + FLOOR * power.mean(1, keepdims=True) + 1e-30)
@@ -84,13 +84,15 @@ class _Search:
 
     def __init__(self, own: np.ndarray, other: np.ndarray) -> None:
         self.own, self.other_frames = own, other.shape[1]
-        self.size = fft.next_fast_len(own.shape[1] + other.shape[1] + 1, real=True)
-        self.spectrum = fft.rfft(other, self.size)
+        self.size = scipy.fft.next_fast_len(own.shape[1] + other.shape[1] + 1, real=True)
+        self.spectrum = scipy.fft.rfft(other, self.size)
 
     def lags(self, start: int, stop: int) -> list[int]:
         """The likeliest for these frames, no two of them within REACH."""
         part = self.own[:, start // OUTLINE_FRAMES : stop // OUTLINE_FRAMES]
-        fits = fft.irfft((self.spectrum * fft.rfft(part, self.size).conj()).sum(0), self.size)
+        fits = scipy.fft.irfft(
+            (self.spectrum * scipy.fft.rfft(part, self.size).conj()).sum(0), self.size
+        )
         places = np.arange(-part.shape[1], self.other_frames)
         fits, lags = fits[places], places * OUTLINE_FRAMES - start
         found = []

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # it loads each part on first use, which spares the other commands
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft
 
 from .onsets import LOWEST_HZ
 
@@ -33,7 +33,7 @@ def onset_signal(audio: np.ndarray, rate: float) -> np.ndarray:
     size = round(FRAME_SECONDS * rate)
     hop, window = size // HOPS_A_FRAME, np.hanning(size + 1)[:-1].astype(np.float32)
     frames = sliding_window_view(audio, size, axis=1)[:, ::hop]
-    spectra = fft.rfft(frames * window)  # [mic, frame, bin]
+    spectra = scipy.fft.rfft(frames * window)  # [mic, frame, bin]
     power = np.square(np.abs(spectra)) + 1e-30
     background = np.quantile(power[:, ::HOPS_A_FRAME], 0.2, axis=1, keepdims=True)
     earlier = np.pad(power, ((0, 0), (ECHO_FRAMES, 0), (0, 0)), constant_values=np.inf)
@@ -43,7 +43,7 @@ def onset_signal(audio: np.ndarray, rate: float) -> np.ndarray:
     rise = power / (echoes + BACKGROUND_MARGIN * background)
     weights = np.log(rise.clip(1, MOST_RISE)) / np.sqrt(power)
     weights[..., : round(LOWEST_HZ * FRAME_SECONDS)] = 0
-    parts = (fft.irfft(spectra * weights) * window).reshape(len(audio), -1, HOPS_A_FRAME, hop)
+    parts = (scipy.fft.irfft(spectra * weights) * window).reshape(len(audio), -1, HOPS_A_FRAME, hop)
     signal = np.zeros((len(audio), parts.shape[1] + HOPS_A_FRAME - 1, hop), np.float32)
     for part in range(HOPS_A_FRAME):
         signal[:, part : part + parts.shape[1]] += parts[:, :, part]
@@ -69,9 +69,9 @@ def find_arrivals(audio: np.ndarray, rate: float, reach: float) -> Arrivals:
     running = moments.any(2)
     moments = moments / (np.linalg.norm(moments, axis=2, keepdims=True) + 1e-9)
     anchors = np.linspace(0, len(audio) - 1, min(ANCHORS, len(audio))).round().astype(int)
-    steps, padded = round(reach * rate), fft.next_fast_len(size + round(reach * rate), True)
-    spectra = fft.rfft(moments, padded)
-    cross = fft.irfft(spectra[:, :, None] * spectra[:, None, anchors].conj(), padded)
+    steps, padded = round(reach * rate), scipy.fft.next_fast_len(size + round(reach * rate), True)
+    spectra = scipy.fft.rfft(moments, padded)
+    cross = scipy.fft.irfft(spectra[:, :, None] * spectra[:, None, anchors].conj(), padded)
     correlations = np.concatenate([cross[..., -steps:], cross[..., : steps + 1]], axis=-1)
     correlations[:, anchors, np.arange(len(anchors))] = 0
     others = running[:, anchors].sum(1, keepdims=True) - np.isin(np.arange(len(audio)), anchors)

@@ -212,4 +212,15 @@ def test_inference_imports_no_training_library():
         "print(*sys.modules)"
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert "torch" in loaded and not loaded & {"lightning", "wandb", "numba", "matplotlib", "scipy"}
+    slow = {
+        "lightning",
+        "wandb",
+        "numba",
+        "matplotlib",
+        "av",
+        "scipy.fft",
+        "scipy.ndimage",
+        "scipy.signal",
+        "scipy.cluster",
+    }
+    assert "torch" in loaded and not loaded & slow
