@@ -249,6 +249,7 @@ class _Queue:
     def __init__(self, source: Source, skips: Sequence[int], rate: float) -> None:
         self.pieces = _resampled(source, rate)
         self.held = np.zeros((source.channels, 0), np.float32)
+        self.last = np.zeros((source.channels, 1), np.float32)
         self.skips = np.array(skips) - min(skips)
         for start in range(0, min(skips), SAMPLE_RATE):
             self.take(min(SAMPLE_RATE, min(skips) - start))
@@ -259,10 +260,9 @@ class _Queue:
             piece = next(self.pieces, None)
             if piece is None:
                 # The last value, not zero: with a DC offset that would be a click on every channel.
-                last = np.concatenate([np.zeros((len(self.held), 1), np.float32), *parts], 1)[
-                    :, -1:
-                ]
-                piece = np.repeat(last, missing, axis=1)
+                piece = np.repeat(self.last, missing, axis=1)
+            if piece.size:
+                self.last = piece[:, -1:].copy()
             parts.append(piece)
         joined = np.concatenate(parts, axis=1)
         self.held = joined[:, count:]

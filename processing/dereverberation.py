@@ -46,7 +46,10 @@ def echo_canceller(statistics: Tensor, mics: int) -> Tensor:
     prediction = torch.linalg.solve(
         loaded(statistics[:, mics:, mics:], LOADING), statistics[:, mics:, :mics]
     )
-    return torch.cat([torch.eye(mics).expand(len(prediction), -1, -1), -prediction.mH], dim=2)
+    return torch.cat(
+        [torch.eye(mics, device=prediction.device).expand(len(prediction), -1, -1), -prediction.mH],
+        dim=2,
+    )
 
 
 def dereverberate(spectra: Tensor) -> Tensor:

@@ -9,8 +9,8 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # it loads each part on first use, which spares the other commands
 import torch
-from scipy.ndimage import grey_opening, uniform_filter, uniform_filter1d
 from torch import Tensor
 from torch.nn.functional import avg_pool1d, normalize, pad
 
@@ -55,10 +55,12 @@ def _past(power: Tensor) -> Tensor:
 
 def background(power: Tensor) -> Tensor:
     """[bin, frame]: the level of steady noise, such as a fan's from when it is switched on."""
-    smooth = uniform_filter(power.numpy(), BACKGROUND_SMOOTHING).clip(0)
+    smooth = scipy.ndimage.uniform_filter(power.numpy(), BACKGROUND_SMOOTHING).clip(0)
     heard = smooth[:, power.sum(0).numpy() > 0]  # digital silence does not count
     usual = np.quantile(heard, BACKGROUND_QUANTILE, 1, keepdims=True) if heard.size else 0
-    return torch.from_numpy(np.maximum(usual, grey_opening(smooth, (1, STEADY_FRAMES)))).float()
+    return torch.from_numpy(
+        np.maximum(usual, scipy.ndimage.grey_opening(smooth, (1, STEADY_FRAMES)))
+    ).float()
 
 
 def freshness(power: Tensor, noise: Tensor) -> Tensor:
@@ -108,7 +110,7 @@ class Fingerprinter:
         first, second = self.pairs
         scale = diagonal(echoes).rsqrt()
         coherence = echoes[:, first, second].real * scale[:, first] * scale[:, second]
-        smooth = uniform_filter1d(coherence.numpy(), SMOOTHED_BINS, axis=0)
+        smooth = scipy.ndimage.uniform_filter1d(coherence.numpy(), SMOOTHED_BINS, axis=0)
         coherent = (smooth[bins_between(*LOWEST_HZ)] ** 2).mean(1) > COHERENT
         return LOWEST_HZ[0] + BIN_HZ * coherent.sum()
 

@@ -7,8 +7,7 @@ to be a walker's, and so are the seats that the walker leaves or reaches while t
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.cluster.hierarchy import fcluster, linkage
-from scipy.ndimage import binary_closing, binary_dilation, binary_opening
+import scipy  # it loads each part on first use, which spares the other commands
 
 from ..acoustics.turns import turns_of
 from .fingerprints import WINDOW, Fingerprints
@@ -126,8 +125,12 @@ class _Windows:
         if len(chunk) < 2:
             return []
         distances = 1 - self.prints[chunk] @ self.prints[chunk].T
-        tree = linkage(distances[np.triu_indices(len(chunk), 1)].clip(0), "average")
-        labels = fcluster(tree, 1 - max(TIGHT, same_place) * self.usual, "distance")
+        tree = scipy.cluster.hierarchy.linkage(
+            distances[np.triu_indices(len(chunk), 1)].clip(0), "average"
+        )
+        labels = scipy.cluster.hierarchy.fcluster(
+            tree, 1 - max(TIGHT, same_place) * self.usual, "distance"
+        )
         return [chunk[labels == label] for label in np.unique(labels)]
 
     def _centres(self, groups: list[np.ndarray]) -> np.ndarray:
@@ -236,7 +239,7 @@ def _walkers_seats(heard: np.ndarray, walking: np.ndarray) -> np.ndarray:
     heard [seat, window]. In a change, one seat is last heard as a walk begins, and another is
     first heard as it ends.
     """
-    near_walk = binary_dilation(walking, iterations=STEPPING_WINDOWS)
+    near_walk = scipy.ndimage.binary_dilation(walking, iterations=STEPPING_WINDOWS)
     amounts = heard.sum(1)
     theirs = (amounts < PASSING_WINDOWS) & ((heard & near_walk).sum(1) > PASSING_SHARE * amounts)
     first, last = heard.argmax(1), heard.shape[1] - heard[:, ::-1].argmax(1)
@@ -250,12 +253,12 @@ def _walkers_seats(heard: np.ndarray, walking: np.ndarray) -> np.ndarray:
 
 def _closed(marked: np.ndarray) -> np.ndarray:
     """[window], with the gaps between words filled in."""
-    return binary_closing(marked, np.ones(3)) | marked
+    return scipy.ndimage.binary_closing(marked, np.ones(3)) | marked
 
 
 def _runs(marked: np.ndarray, length: int) -> np.ndarray:
     """[window]: the marks that lie in a run of at least that length."""
-    return binary_opening(marked, np.ones(length))
+    return scipy.ndimage.binary_opening(marked, np.ones(length))
 
 
 def _cosines(products: np.ndarray) -> np.ndarray:

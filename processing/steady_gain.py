@@ -6,8 +6,8 @@ that moves. What all channels do alike cannot be seen, and stays.
 """
 
 import numpy as np
+import scipy  # it loads each part on first use, which spares the other commands
 import torch
-from scipy.ndimage import binary_dilation, uniform_filter1d
 from torch import Tensor
 
 from ..acoustics.spectrogram import OVERLAP, bins_between
@@ -31,7 +31,7 @@ def steadying_gains(spectra: Tensor) -> Tensor:
     powers /= powers.mean((0, 2), keepdim=True) + TINY
     totals = powers.mean(0)
     lost = (totals <= LOST * totals.amax(0)).any(0).numpy()
-    whole = np.flatnonzero(~binary_dilation(lost, iterations=OVERLAP))
+    whole = np.flatnonzero(~scipy.ndimage.binary_dilation(lost, iterations=OVERLAP))
     if len(whole) < LOUDNESS_FRAMES:
         return torch.ones_like(totals)
     levels, worth = _echo_levels(powers[..., whole])
@@ -52,7 +52,7 @@ def _echo_levels(powers: Tensor) -> tuple[np.ndarray, np.ndarray]:
     levels -= levels.mean(1, keepdim=True)
     levels -= (levels * weights).sum(2, keepdim=True) / weights.sum(2, keepdim=True)
     sums, (worth,) = (
-        uniform_filter1d(part.sum(0).double().numpy(), SMOOTHED_FRAMES)
+        scipy.ndimage.uniform_filter1d(part.sum(0).double().numpy(), SMOOTHED_FRAMES)
         for part in (levels * weights, weights)
     )
     return sums / worth.clip(TINY), worth.clip(TINY)
@@ -61,7 +61,9 @@ def _echo_levels(powers: Tensor) -> tuple[np.ndarray, np.ndarray]:
 def _loudness(totals: Tensor) -> np.ndarray:
     """[mic, frame] -> [frame]: decibels of the last moments, on the channel that varies most."""
     power = floored(totals, LOUDNESS_FLOOR).double().numpy()
-    recent = 10 * np.log10(uniform_filter1d(power, LOUDNESS_FRAMES, origin=LOUDNESS_FRAMES // 2))
+    recent = 10 * np.log10(
+        scipy.ndimage.uniform_filter1d(power, LOUDNESS_FRAMES, origin=LOUDNESS_FRAMES // 2)
+    )
     return recent[recent.std(1).argmax()]
 
 

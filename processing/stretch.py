@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 import numpy as np
+import scipy  # it loads each part on first use, which spares the other commands
 import torch
-from scipy.ndimage import binary_dilation, uniform_filter1d
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -71,7 +71,7 @@ class Stretch:
         rounds = BABBLE_ROUNDS if babble else ROUNDS
         masks = self._masks(torch.from_numpy(self._by_frame(strengths)).float(), rounds)
         self.take(masks, self._turns(masks[TELLING_BINS]))
-        near_walk = binary_dilation(
+        near_walk = scipy.ndimage.binary_dilation(
             self._by_frame(walking), np.ones(round(2 * WALK_REACH * FRAME_RATE))
         )
         self.stray = self.speaking[-1] & ~near_walk & ~self.audible[:-1].any(0)
@@ -93,7 +93,9 @@ class Stretch:
         total = strengths.sum(0, keepdim=True)
         purity = (strengths / (total + TINY)) ** PURITY_POWER
         guess = torch.cat([(strengths > HEARD) * purity, total < HEARD / 2])
-        smooth = torch.from_numpy(uniform_filter1d(strengths.numpy(), WINDOW)).clamp(min=0)
+        smooth = torch.from_numpy(scipy.ndimage.uniform_filter1d(strengths.numpy(), WINDOW)).clamp(
+            min=0
+        )
         weights = pad(smooth, (0, 0, 0, 1), value=REST_WEIGHT)
         weights /= weights.sum(0)
         mixture = self._mixture(TELLING_BINS, guess)
@@ -117,7 +119,9 @@ class Stretch:
 
     def _fresh(self, masks: Tensor) -> np.ndarray:
         """[bin, source, frame] -> [source, frame]: the share of bins in which its sound begins."""
-        return uniform_filter1d((masks * self.fresh_bins[:, None]).mean(0).numpy(), SMOOTHED_FRAMES)
+        return scipy.ndimage.uniform_filter1d(
+            (masks * self.fresh_bins[:, None]).mean(0).numpy(), SMOOTHED_FRAMES
+        )
 
     def _turns(self, masks: Tensor) -> list[np.ndarray]:
         shares, fresh = masks.mean(0).numpy(), self._fresh(masks)
@@ -144,7 +148,7 @@ class Stretch:
             seconds, clarity = torch.tensor(np.array([*arrivals.values()])).float().unbind(1)
             gains = clarity / clarity.sum(1, keepdim=True)
             references = delay_and_sum(hertz, seconds[:, None], gains[:, None])
-            weights = uniform_filter1d(self.weights[seats].numpy(), 2 * WINDOW)
+            weights = scipy.ndimage.uniform_filter1d(self.weights[seats].numpy(), 2 * WINDOW)
             separator = Separator(
                 *map(torch.from_numpy, (self.audible[seats], weights, self.audible[-1]))
             )

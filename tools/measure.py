@@ -68,6 +68,7 @@ CHECKS = {
     "meeting-epfl": meetings.measured_room,
     "meeting-real": meetings.real_recordings,
     "meeting-baselines": meetings.baselines,
+    "meeting-length": meetings.length,
     "meeting-words": meetings.word_errors,
     "fence-real": outside.respeaker,
     "fence-real-mixtures": outside.respeaker_mixtures,

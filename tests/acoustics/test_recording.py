@@ -122,3 +122,10 @@ def test_the_stft_is_torchs_and_inverts(samples, power):
     ours = stft(audio, power=power)
     torch.testing.assert_close(ours[:, : theirs.shape[1]], theirs, atol=1e-4, rtol=0)
     torch.testing.assert_close(istft(ours, samples, power), audio, atol=1e-5, rtol=0)
+
+
+def test_a_file_that_ends_early_keeps_its_offset_in_every_later_block(tmp_path):
+    for name, samples in (("1.wav", 4000), ("2.wav", 1500)):
+        soundfile.write(tmp_path / name, np.full(samples, 0.25), 16000, subtype="FLOAT")
+    blocks = list(Recording.open(tmp_path, None).blocks(1000))
+    assert len(blocks) == 4 and (np.concatenate(blocks, axis=1) == 0.25).all()
