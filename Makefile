@@ -41,8 +41,9 @@ lint: $(READY)
 	mkdir -p build/links && ln -sfn ../.. build/links/soundfence
 	$(BIN)/mypy
 
+# Three workers keep two cores busy, since many tests wait for the processes that they start.
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 # The tests, with the lowest version of each dependency that pyproject.toml allows.
 floors:

@@ -3,7 +3,7 @@ import os
 import sys
 from types import SimpleNamespace
 
-# Two test workers share two cores.
+# The test workers share two cores.
 os.environ["OMP_NUM_THREADS"] = "1"
 
 import numpy as np
