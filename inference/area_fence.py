@@ -9,8 +9,9 @@ import numpy as np
 from ..acoustics import Layout
 from ..acoustics.areas import Area
 from ..acoustics.layout import MIN_NODES
+from ..acoustics.nodes import COMPACT_METRES
 from ..acoustics.recording import Recording
-from ..processing.bearing import COMPACT_METRES, is_compact
+from ..processing.bearing import is_compact
 from ..support.errors import require
 from .meeting import Listener, Meeting, Participant
 

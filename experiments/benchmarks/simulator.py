@@ -1,7 +1,7 @@
 """The simulator beside its peers, and whole scenes."""
 
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -38,18 +38,25 @@ def _pyroomacoustics(size: Any, source: np.ndarray, mics: np.ndarray, t60: float
     room.compute_rir()
 
 
+def _placed(cases: Sequence[Any]) -> Iterator[tuple[Any, np.ndarray, np.ndarray, float]]:
+    """Each case's room, a source and its microphones anywhere in it, and its T60."""
+    rng = np.random.default_rng(0)
+    for size, count, t60 in cases:
+        points = rng.uniform(0.05, 0.95, (count + 1, 3)) * size
+        yield size, points[0], points[1:], t60
+
+
 def bench_simulator() -> list[dict[str, Any]]:
     """one room's full-length responses, with Sabine's absorption."""
-    rng, rows = np.random.default_rng(0), []
-    for size, count, t60 in CASES:
-        source, *points = rng.uniform(0.05, 0.95, (count + 1, 3)) * size
-        case = (size, source, np.array(points), t60)
+    rows = []
+    for size, source, mics, t60 in _placed(CASES):
+        case = (size, source, mics, t60)
         ours = seconds(
             partial(room_impulse_responses, *case, absorption="sabine", device=best_device()), 15
         )
         row = {
             "room": "×".join(map(str, size)),
-            "mics": count,
+            "mics": len(mics),
             "t60": t60,
             "soundfence_ms": 1000 * ours,
         }
@@ -88,13 +95,12 @@ def _pyroomacoustics_bands(
 
 def bench_furnished() -> list[dict[str, Any]]:
     """one room's responses, with seven bands, scattering and air."""
-    rng, rows = np.random.default_rng(0), []
-    for size, count, t60 in FURNISHED_CASES:
-        source, *points = rng.uniform(0.05, 0.95, (count + 1, 3)) * size
-        mics, bands = np.array(points), {hz: t60 * share for hz, share in T60_SHARES.items()}
+    rows = []
+    for size, source, mics, t60 in _placed(FURNISHED_CASES):
+        bands = {hz: t60 * share for hz, share in T60_SHARES.items()}
         work = partial(room_impulse_responses, size, source, mics, bands, device=best_device())
         ours = seconds(partial(work, scattering=SCATTERING, air=True), 15)
-        row = {"room": "×".join(map(str, size)), "mics": count, "t60": t60}
+        row = {"room": "×".join(map(str, size)), "mics": len(mics), "t60": t60}
         row["soundfence_ms"] = 1000 * ours
         if _installed("pyroomacoustics"):
             for name, rays in (("images", False), ("rays", True)):
